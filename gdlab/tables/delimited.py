@@ -1,0 +1,184 @@
+"""Text files with separated cells: CSV, TSV and space-aligned columns."""
+
+import csv
+import re
+from dataclasses import dataclass
+from itertools import zip_longest
+from pathlib import Path
+
+import charset_normalizer
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+
+from gdlab.errors import InputError
+from gdlab.tables.cells import spell
+from gdlab.tables.layout import ROWS_SAMPLED, Row, find_header
+from gdlab.tables.numerals import PLAIN, TWO_READINGS, looks_numeric
+
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+SEPARATORS = "\t;|,"
+MOST_LINE_LENGTH = 1 << 23
+_BLOCK = 1 << 20
+_SAMPLE_LENGTH = 1 << 16  # Of wide rows, a few say enough.
+_SPARE_CELLS = 2  # Room for stray separators that the sample did not show.
+_WHOLE = re.compile(r"-?(?:0|[1-9]\d{0,14})")
+_PLAIN = re.compile(rf"(?!0\d|\d{{16,}}$){PLAIN}", re.ASCII)  # Codes such as 007 stay text.
+_TWO_READINGS = re.compile(TWO_READINGS)
+
+
+@dataclass
+class _Layout:
+    encoding: str
+    separator: str
+    names: Row | None
+    start: int  # rows above the data
+    sample: list[list[str]]  # the first rows of data, as written
+
+
+def read_delimited(path: Path, header: int | None) -> tuple[Row | None, pd.DataFrame, str]:
+    """The file's names, its rows of data, and its separator."""
+    encoding = _encoding(path)
+    try:
+        lines = _first_lines(path, encoding)
+        separator = _separator(lines)
+        rows = _split(lines, separator)
+        names, start = find_header([[spell(cell) for cell in row] for row in rows], header)
+        layout = _Layout(encoding, separator, names, start, [row for row in rows[start:] if row])
+        frame = _read_regular(path, layout) if _is_regular(lines, rows, layout) else None
+        if frame is None:
+            frame = _read_ragged(path, layout)
+    except (UnicodeError, csv.Error, pd.errors.ParserError) as error:
+        cause = str(error).split("error: ")[-1].strip()
+        cause = cause.replace("EOF inside string", "a quote is never closed,")
+        raise InputError(f"Cannot read {path.name}: {cause}") from error
+    return names, frame, separator
+
+
+def _encoding(path: Path) -> str:
+    """Judged on the first block that is not ASCII, so that a large file is never held whole."""
+    with path.open("rb") as file:
+        blocks = iter(lambda: file.read(_BLOCK) + file.readline(_BLOCK), b"")
+        block = next((block for block in blocks if not block.isascii()), b"")
+    block += b"\n" * (len(block) % 2)  # UTF-16 comes in pairs of bytes.
+    # Tables are not prose: no threshold of "mess" should rule an encoding out.
+    matches = charset_normalizer.from_bytes(block, cp_isolation=ENCODINGS, threshold=float("inf"))
+    if not matches:
+        raise InputError(f"{path.name} is not text in UTF-8, UTF-16 or Windows-1252.")
+    return min((match.encoding for match in matches), key=ENCODINGS.index)
+
+
+def _first_lines(path: Path, encoding: str) -> list[str]:
+    lines: list[str] = []
+    length = 0
+    with path.open(encoding=encoding) as file:
+        while line := file.readline(MOST_LINE_LENGTH):
+            if len(line) == MOST_LINE_LENGTH:
+                raise InputError(f"{path.name} has a line of over {MOST_LINE_LENGTH:,} characters.")
+            lines.append(line.removeprefix("\ufeff"))
+            length += len(line)
+            if len(lines) == ROWS_SAMPLED or (length > _SAMPLE_LENGTH and len(lines) >= 12):
+                break
+    return lines
+
+
+def _split(lines: list[str], separator: str) -> list[list[str]]:
+    if separator == " ":  # NumPy writes "# " before the names.
+        lines = [line.replace("\t", " ").strip().removeprefix("# ") + "\n" for line in lines]
+    return list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+
+
+def _separator(lines: list[str]) -> str:
+    """The separator that leaves the most numbers whole.
+
+    General sniffers go by how evenly a mark splits the lines, which decimal commas do too.
+    """
+    lines = [line[:2000] for line in lines if line.strip()][:60]
+    split = {mark: [row for row in _split(lines, mark) if row[1:]] for mark in SEPARATORS + " "}
+    digits = {
+        mark: sum(len(cell) for row in rows for cell in row if looks_numeric(spell(cell)))
+        for mark, rows in split.items()
+    }
+    common = {mark for mark in SEPARATORS if 2 * len(split[mark]) > len(lines)}
+    if not re.search(r"\D,|,\D", "".join(lines)):
+        common.discard(",")  # They may all be decimal commas.
+    # Text is full of spaces, so they separate only where nothing else does.
+    aligned = not common and digits[" "] and 2 * len(split[" "]) > len(lines)
+    return max(SEPARATORS + " " * bool(aligned), key=lambda mark: (digits[mark], len(split[mark])))
+
+
+def _is_regular(lines: list[str], rows: list[list[str]], layout: _Layout) -> bool:
+    """Whether the sample has a row a line, all as wide as the names, with nothing to pad cells."""
+    widths = {len(row) for row in layout.sample} | {len(layout.names or layout.sample[0])}
+    padding = r"(?m)^ | $|  |\t" if layout.separator == " " else r' "'
+    padded = re.search(padding, "".join(lines[layout.start :]))
+    return len(widths) == 1 and len(rows) == len(lines) and bool(layout.sample) and not padded
+
+
+def _read_regular(path: Path, layout: _Layout) -> pd.DataFrame | None:
+    """Read quickly and exactly, or give None where later rows are unlike the sample."""
+    types = {str(j): _type_of(cells) for j, cells in enumerate(zip_longest(*layout.sample))}
+    for column_types in (types, dict.fromkeys(types, pa.large_string())):
+        try:
+            table = pyarrow.csv.read_csv(
+                path,
+                pyarrow.csv.ReadOptions(
+                    skip_rows=layout.start,
+                    column_names=list(types),
+                    encoding=layout.encoding.replace("utf_8", "utf8"),
+                    block_size=max(_BLOCK, 2000 * len(types)),
+                ),
+                pyarrow.csv.ParseOptions(delimiter=layout.separator, newlines_in_values=True),
+                pyarrow.csv.ConvertOptions(column_types=column_types, null_values=[""]),
+            )
+        except pa.ArrowInvalid:
+            continue
+        if "\n" in str(table.columns[-1][-1].as_py()):
+            return None  # A quote left open may have swallowed the remaining rows.
+        # Arrow's own pool would keep the memory after the table is gone.
+        frame = table.to_pandas(memory_pool=pa.system_memory_pool())
+        del table
+        pa.default_memory_pool().release_unused()
+        return frame
+    return None
+
+
+def _type_of(sample: Row) -> pa.DataType:
+    """A number type only where that loses nothing of what is written."""
+    cells = [cell for cell in sample if cell]
+    if cells and all(map(_WHOLE.fullmatch, cells)):
+        return pa.int64()
+    shows_point = any(not (_WHOLE.fullmatch(c) or _TWO_READINGS.fullmatch(c)) for c in cells)
+    return pa.float64() if shows_point and all(map(_PLAIN.fullmatch, cells)) else pa.large_string()
+
+
+def _read_ragged(path: Path, layout: _Layout) -> pd.DataFrame:
+    """Read rows of any length as text, and refuse those whose cells may have shifted."""
+    lengths = [len(row) for row in layout.sample]
+    width = len(layout.names) if layout.names else max(lengths, key=lengths.count)
+    aligned = layout.separator == " "
+    frame = pd.read_csv(
+        path,
+        sep=r"\s+" if aligned else layout.separator,
+        encoding=layout.encoding,
+        skiprows=layout.start,
+        names=range(max([width, *lengths]) + _SPARE_CELLS),
+        dtype="str",
+        na_filter=False,
+        skipinitialspace=True,
+        skip_blank_lines=False,
+        compression=None,
+    )
+    uneven = np.any([frame[j].str.strip() != "" for j in frame.columns[width:]], axis=0)
+    if aligned:  # Spaces do not show which cell of a short row is the empty one.
+        uneven |= (frame[width - 1] == "") & frame[min(1, width - 1)].str.contains(r"\d")
+    if uneven.any():
+        row = int(uneven.argmax())
+        cells = layout.separator.join(frame.iloc[row]).rstrip(layout.separator)
+        raise InputError(
+            f"Line {layout.start + row + 1} of {path.name} does not have the table's {width} "
+            f"cells: {cells[:80]!r}. Put quotes around a cell that holds the separator, "
+            "or give the line of the column names with --header (0 for none)."
+        )
+    return frame.iloc[:, :width]

@@ -1,0 +1,101 @@
+"""How source columns become the columns of a design matrix, for training and for new rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gdlab.errors import InputError
+from gdlab.tables.cells import fold, spell
+from gdlab.tables.table import Table
+
+MOST_CELLS = 1_000_000_000
+
+
+@dataclass(frozen=True)
+class Term:
+    """One source column: numbers, or categories of which the first is the baseline."""
+
+    column: str
+    levels: list[str] | None = None
+    decimal: str | None = None
+
+    @property
+    def names(self) -> list[str]:
+        if self.levels is None:
+            return [self.column]
+        return [f"{self.column}[{level}]" for level in self.levels[1:]]
+
+    def read(self, table: Table) -> np.ndarray:
+        """The column's numbers or level indices in another table; NaN where it has neither."""
+        name = table.find(self.column)
+        if self.levels is None:
+            return table.numbers(name, learned=self.decimal)[0]
+        known = {fold(level): i for i, level in enumerate(self.levels)}
+        found = table.categories(name)
+        indices = [known.get(fold(label), np.nan) for label in found.labels]
+        return np.array([*indices, np.nan])[found.codes]
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """New rows in order; those in `problems`, by position, are NaN in `X`."""
+
+    X: np.ndarray
+    problems: dict[int, str]
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """What training learned about the columns. It holds none of the rows."""
+
+    target: str
+    terms: list[Term]
+    classes: list | None = None
+
+    @property
+    def features(self) -> list[str]:
+        return [term.column for term in self.terms]
+
+    @property
+    def names(self) -> list[str]:
+        return [name for term in self.terms for name in term.names]
+
+    def apply(self, table: Table) -> Encoded:
+        """Encode new rows as the training rows were."""
+        columns = [term.read(table) for term in self.terms]
+        problems: dict[int, str] = {}
+        for term, values in zip(self.terms, columns, strict=True):
+            rows = np.flatnonzero(np.isnan(values))
+            cells = table.frame[table.find(term.column)].iloc[rows].tolist() if len(rows) else []
+            for row, cell in zip(rows.tolist(), cells, strict=True):
+                problems.setdefault(row, _problem(term, spell(cell), table))
+        X = self.matrix(columns, np.ones(len(table.frame), bool))
+        X[list(problems)] = np.nan
+        return Encoded(X, dict(sorted(problems.items())))
+
+    def matrix(self, columns: Sequence[np.ndarray], rows: np.ndarray) -> np.ndarray:
+        """The chosen rows, from an array of numbers or level indices for each term."""
+        shape = int(np.count_nonzero(rows)), len(self.names)
+        if shape[0] * shape[1] > MOST_CELLS:
+            raise InputError(
+                f"{shape[0]:,} rows of {shape[1]:,} encoded columns are over the limit of "
+                f"{MOST_CELLS:,} cells. Choose fewer columns with --features."
+            )
+        X = np.empty(shape)
+        chosen = slice(None) if rows.all() else rows
+        start = 0
+        for term, values in zip(self.terms, columns, strict=True):
+            width = len(term.names)
+            block = values[chosen][:, None]
+            one_hot = term.levels is not None
+            X[:, start : start + width] = block == np.arange(1, width + 1) if one_hot else block
+            start += width
+        return X
+
+
+def _problem(term: Term, cell: str, table: Table) -> str:
+    if fold(cell) in table.no_value:
+        return f"{term.column} is missing"
+    kind = "is not a usable number" if term.levels is None else "was not seen in training"
+    return f"{term.column}: '{cell}' {kind}"

@@ -1,0 +1,179 @@
+"""From a table to the rows and columns that a model is fitted on."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from gdlab.errors import InputError
+from gdlab.tables.cells import spell
+from gdlab.tables.columns import Column, is_dates, is_identifier, read_column, unfit_by_default
+from gdlab.tables.encoding import Encoding, Term
+from gdlab.tables.table import Table
+from gdlab.tables.totals import find_totals
+
+MOST_CATEGORIES = 1000
+EXAMPLES_SHOWN = 3
+TOTALS = "(totals)"  # The key in `Design.dropped` of rows that sum up others.
+
+
+@dataclass(frozen=True)
+class Dropped:
+    """The rows that one column has no value for, and what some of them hold instead."""
+
+    count: int
+    examples: list[str]
+
+
+@dataclass(frozen=True)
+class Design:
+    """Features in the table's own units, with no intercept, and the target's values or classes."""
+
+    X: np.ndarray
+    y: np.ndarray
+    rows_read: int
+    dropped: dict[str, Dropped]
+    left_out: dict[str, str]
+    encoding: Encoding
+
+    @property
+    def rows_used(self) -> int:
+        return len(self.y)
+
+
+def design(
+    table: Table,
+    target: str,
+    features: str | Iterable[str] | None = None,
+    *,
+    classes: bool | None = False,
+) -> Design:
+    """Encode `features`, or every usable column, for the rows that have all their values.
+
+    `classes` says whether the target's values are labels; with None, they are if they are text.
+    """
+    response = _read_target(table, table.find(target), classes)
+    if features is None:
+        columns, left_out = _usable_features(table, response)
+    else:
+        columns, left_out = _listed_features(table, response, features), {}
+
+    totals = find_totals(table, [response, *columns])
+    data = np.ones(len(table.frame), bool)
+    data[list(totals)] = False
+    # Twice, as a column that is constant anyway should cost no rows, and others may become so.
+    rows = data & response.present
+    for _ in range(2):
+        left_out |= {column.name: "constant" for column in columns if column.is_constant(rows)}
+        columns = [column for column in columns if column.name not in left_out]
+        rows = _complete_rows([response, *columns], data)
+
+    dropped = {
+        column.name: _dropped(table.frame[column.name], lacking)
+        for column in [response, *columns]
+        if (lacking := data & ~column.present).any()
+    }
+    if totals:
+        dropped[TOTALS] = Dropped(len(totals), list(totals.values())[:EXAMPLES_SHOWN])
+    columns = [_with_levels_of(column, rows) for column in columns]
+    y, labels = _targets(response, rows, classes)
+    terms = [Term(column.name, column.labels, column.decimal) for column in columns]
+    encoding = Encoding(response.name, terms, labels)
+    X = encoding.matrix([column.values for column in columns], rows)
+    return Design(X, y, len(table.frame), dropped, left_out, encoding)
+
+
+def _read_target(table: Table, name: str, classes: bool | None) -> Column:
+    column = read_column(table, name)
+    if not column.present.any():
+        raise InputError(f"The target '{name}' has no values.")
+    if column.labels is not None and classes is False:
+        raise InputError(
+            f"The target '{name}' holds text, such as '{column.labels[0]}', not numbers. "
+            "To predict classes, use --model logistic."
+        )
+    return column
+
+
+def _usable_features(table: Table, target: Column) -> tuple[list[Column], dict[str, str]]:
+    columns, left_out = [], {}
+    rows = target.present
+    for name in table.columns:
+        if name == target.name:
+            continue
+        if is_identifier(table, name):
+            left_out[name] = "identifier"
+        elif is_dates(table, name):
+            left_out[name] = "dates"
+        elif reason := unfit_by_default(column := read_column(table, name), rows):
+            left_out[name] = reason
+        else:
+            columns.append(column)
+    return columns, left_out
+
+
+def _listed_features(table: Table, target: Column, features: str | Iterable[str]) -> list[Column]:
+    listed = [features] if isinstance(features, str | int) else features
+    columns = []
+    for name in dict.fromkeys(map(table.find, listed)):
+        if name == target.name:
+            raise InputError(f"The target '{name}' cannot also be a feature.")
+        if is_dates(table, name):
+            raise InputError(
+                f"Column '{name}' holds dates or times. Turn them into numbers, such as days."
+            )
+        columns.append(read_column(table, name))
+        if not (columns[-1].present & target.present).any():
+            raise InputError(f"Column '{name}' has no value in any row that has a target.")
+    return columns
+
+
+def _complete_rows(columns: list[Column], among: np.ndarray) -> np.ndarray:
+    rows = among.copy()
+    for column in columns:
+        rows &= column.present
+        if not rows.any():
+            raise InputError(
+                f"No row has a value in every column: '{column.name}' lacks the last ones. "
+                "Choose fewer columns with --features."
+            )
+    return rows
+
+
+def _dropped(cells: pd.Series, rows: np.ndarray) -> Dropped:
+    first = cells.iloc[np.flatnonzero(rows)[:1000]].tolist()
+    examples = dict.fromkeys(spell(cell) or "(empty)" for cell in first)
+    return Dropped(int(np.count_nonzero(rows)), list(examples)[:EXAMPLES_SHOWN])
+
+
+def _with_levels_of(column: Column, rows: np.ndarray) -> Column:
+    """Keep only the categories that the chosen rows have."""
+    if column.labels is None:
+        return column
+    used = np.bincount(column.values[rows], minlength=len(column.labels)) > 0
+    _check_categories(column.name, int(used.sum()))
+    labels = [label for label, keep in zip(column.labels, used, strict=True) if keep]
+    return Column(column.name, (np.cumsum(used) - 1)[column.values], labels)
+
+
+def _targets(
+    column: Column, rows: np.ndarray, classes: bool | None
+) -> tuple[np.ndarray, list | None]:
+    if column.labels is not None:
+        column = _with_levels_of(column, rows)
+        return column.values[rows], column.labels
+    if not classes:
+        return column.values[rows], None
+    indices, values = pd.factorize(column.values[rows], sort=True)
+    _check_categories(column.name, len(values))
+    labels = values.tolist()
+    return indices, [int(v) for v in labels] if (values % 1 == 0).all() else labels
+
+
+def _check_categories(name: str, count: int) -> None:
+    if count > MOST_CATEGORIES:
+        raise InputError(
+            f"Column '{name}' has {count:,} different values; "
+            f"the limit for categories is {MOST_CATEGORIES:,}."
+        )
