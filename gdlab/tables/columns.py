@@ -24,6 +24,7 @@ _DATE = re.compile(
     r"(?:\d{1,4}([-/.])\d\d?\1\d{1,4}|\d{4}[-/]\d\d?|\d\d?/\d{4}|\d\d?:\d\d(?::[\d.]+)?"
     rf"|(?:\w+,? )?(?:\d\d?(?: de |[- /]))?{_MONTH}(?: de |[- /])(?:\d\d?,? )?\d{{2,4}})(?:[ t].*)?"
 )
+_DATE_NUMBER = re.compile(r"(?:19|20)\d{6}|[2-5]\d{4}(?:\.\d+)?")  # 20250131, or a day's serial
 _DATE_NAME = re.compile(r"(?i)(?:.*[\W_])?(?:date|fecha|datum)(?:[\W_].*)?")
 
 
@@ -35,6 +36,7 @@ class Column:
     values: np.ndarray
     labels: list | None = None
     decimal: str | None = None
+    percent: bool = False
 
     @property
     def present(self) -> np.ndarray:
@@ -52,15 +54,15 @@ def read_column(table: Table, name: str) -> Column:
     numerals = parse_numerals(cells)
     numeric = ~np.isnan(numerals.with_point)
     if cells.dtype.kind not in "iuf":
-        counts = cells[~numeric].astype("str").value_counts()
         if not numeric.any():
             return _as_categories(table, name)
+        counts = cells[~numeric].astype("str").value_counts()
         words = counts[[fold(word) not in table.no_value for word in counts.index.tolist()]]
-        varied = len(pd.unique(numerals.with_point[numeric])) > 3 * len(words)
-        if words.sum() > numeric.sum() and not varied:
+        outnumbered = words.sum() > numeric.sum()
+        if outnumbered and len(pd.unique(numerals.with_point[numeric])) <= 3 * len(words):
             return _as_categories(table, name)
     values, decimal = table.numbers(name, numerals)
-    return Column(name, values, decimal=decimal)
+    return Column(name, values, decimal=decimal, percent=numerals.percent)
 
 
 def _as_categories(table: Table, name: str) -> Column:
@@ -83,7 +85,7 @@ def is_dates(table: Table, name: str) -> bool:
     sample = map(fold, cells.iloc[:: len(cells) // _CELLS_SAMPLED + 1].tolist())
     values = [value[:60] for value in sample if value not in table.no_value]
     dates = sum(
-        bool(_DATE.fullmatch(value) or (compact and re.fullmatch(r"(19|20)\d{6}", value)))
+        bool(_DATE.fullmatch(value) or (compact and _DATE_NUMBER.fullmatch(value)))
         for value in values
     )
     return 2 * dates > len(values)
@@ -92,7 +94,7 @@ def is_dates(table: Table, name: str) -> bool:
 def unfit_by_default(column: Column, rows: np.ndarray) -> str | None:
     """Why the column is no feature unless the user asks for it."""
     usable = rows & column.present
-    count = np.count_nonzero(usable)
+    count = int(np.count_nonzero(usable))
     if 2 * count < np.count_nonzero(rows):
         return "mostly empty" if count else "empty"
     if column.labels is not None:

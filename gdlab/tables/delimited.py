@@ -25,6 +25,7 @@ _SAMPLE_LENGTH = 1 << 16  # Of wide rows, a few say enough.
 _SPARE_CELLS = 2  # Room for stray separators that the sample did not show.
 _WHOLE = re.compile(r"-?(?:0|[1-9]\d{0,14})")
 _PLAIN = re.compile(rf"(?!0\d|\d{{16,}}$){PLAIN}", re.ASCII)  # Codes such as 007 stay text.
+_ONE_COLUMN_WITH_COMMAS = re.compile(r"[^,;|\t\n]+(?=[^,]*,)(?:\n-?\d+(?:,\d+)?)+\n?")
 _TWO_READINGS = re.compile(TWO_READINGS)
 
 
@@ -59,8 +60,9 @@ def read_delimited(path: Path, header: int | None) -> tuple[Row | None, pd.DataF
 def _encoding(path: Path) -> str:
     """Judged on the first block that is not ASCII, so that a large file is never held whole."""
     with path.open("rb") as file:
-        blocks = iter(lambda: file.read(_BLOCK) + file.readline(_BLOCK), b"")
+        blocks = iter(lambda: file.read(_SAMPLE_LENGTH), b"")
         block = next((block for block in blocks if not block.isascii()), b"")
+        block += file.readline(MOST_LINE_LENGTH)  # So that no character is cut in two.
     block += b"\n" * (len(block) % 2)  # UTF-16 comes in pairs of bytes.
     # Tables are not prose: no threshold of "mess" should rule an encoding out.
     matches = charset_normalizer.from_bytes(block, cp_isolation=ENCODINGS, threshold=float("inf"))
@@ -85,7 +87,7 @@ def _first_lines(path: Path, encoding: str) -> list[str]:
 
 def _split(lines: list[str], separator: str) -> list[list[str]]:
     if separator == " ":  # NumPy writes "# " before the names.
-        lines = [line.replace("\t", " ").strip().removeprefix("# ") + "\n" for line in lines]
+        lines = [" ".join(line.split()).removeprefix("# ") + "\n" for line in lines]
     return list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
 
 
@@ -95,14 +97,16 @@ def _separator(lines: list[str]) -> str:
     General sniffers go by how evenly a mark splits the lines, which decimal commas do too.
     """
     lines = [line[:2000] for line in lines if line.strip()][:60]
+    if _ONE_COLUMN_WITH_COMMAS.fullmatch("".join(lines)):
+        return ";"
     split = {mark: [row for row in _split(lines, mark) if row[1:]] for mark in SEPARATORS + " "}
     digits = {
         mark: sum(len(cell) for row in rows for cell in row if looks_numeric(spell(cell)))
         for mark, rows in split.items()
     }
     common = {mark for mark in SEPARATORS if 2 * len(split[mark]) > len(lines)}
-    if not re.search(r"\D,|,\D", "".join(lines)):
-        common.discard(",")  # They may all be decimal commas.
+    if lines and not re.search(r"\D,\S|,[^\d\s]", "".join(lines)) and ", " not in lines[-1]:
+        common.discard(",")  # They may all be decimal commas, or a title's.
     # Text is full of spaces, so they separate only where nothing else does.
     aligned = not common and digits[" "] and 2 * len(split[" "]) > len(lines)
     return max(SEPARATORS + " " * bool(aligned), key=lambda mark: (digits[mark], len(split[mark])))
@@ -120,6 +124,7 @@ def _read_regular(path: Path, layout: _Layout) -> pd.DataFrame | None:
     """Read quickly and exactly, or give None where later rows are unlike the sample."""
     types = {str(j): _type_of(cells) for j, cells in enumerate(zip_longest(*layout.sample))}
     for column_types in (types, dict.fromkeys(types, pa.large_string())):
+        has_text = pa.large_string() in column_types.values()
         try:
             table = pyarrow.csv.read_csv(
                 path,
@@ -129,7 +134,7 @@ def _read_regular(path: Path, layout: _Layout) -> pd.DataFrame | None:
                     encoding=layout.encoding.replace("utf_8", "utf8"),
                     block_size=max(_BLOCK, 2000 * len(types)),
                 ),
-                pyarrow.csv.ParseOptions(delimiter=layout.separator, newlines_in_values=True),
+                pyarrow.csv.ParseOptions(delimiter=layout.separator, newlines_in_values=has_text),
                 pyarrow.csv.ConvertOptions(column_types=column_types, null_values=[""]),
             )
         except pa.ArrowInvalid:
@@ -158,18 +163,18 @@ def _read_ragged(path: Path, layout: _Layout) -> pd.DataFrame:
     lengths = [len(row) for row in layout.sample]
     width = len(layout.names) if layout.names else max(lengths, key=lengths.count)
     aligned = layout.separator == " "
-    frame = pd.read_csv(
-        path,
-        sep=r"\s+" if aligned else layout.separator,
-        encoding=layout.encoding,
-        skiprows=layout.start,
-        names=range(max([width, *lengths]) + _SPARE_CELLS),
-        dtype="str",
-        na_filter=False,
-        skipinitialspace=True,
-        skip_blank_lines=False,
-        compression=None,
-    )
+    # Opened here so that line ends are translated: pandas loses a row after "\r\r".
+    with path.open(encoding=layout.encoding) as file:
+        frame = pd.read_csv(
+            file,
+            sep=r"\s+" if aligned else layout.separator,
+            skiprows=layout.start,
+            names=range(max([width, *lengths]) + _SPARE_CELLS),
+            dtype="str",
+            na_filter=False,
+            skipinitialspace=True,
+            skip_blank_lines=False,
+        )
     uneven = np.any([frame[j].str.strip() != "" for j in frame.columns[width:]], axis=0)
     if aligned:  # Spaces do not show which cell of a short row is the empty one.
         uneven |= (frame[width - 1] == "") & frame[min(1, width - 1)].str.contains(r"\d")

@@ -7,6 +7,7 @@ import numpy as np
 
 from gdlab.errors import InputError
 from gdlab.tables.cells import fold, spell
+from gdlab.tables.numerals import parse_numerals
 from gdlab.tables.table import Table
 
 MOST_CELLS = 1_000_000_000
@@ -19,6 +20,7 @@ class Term:
     column: str
     levels: list[str] | None = None
     decimal: str | None = None
+    percent: bool = False
 
     @property
     def names(self) -> list[str]:
@@ -30,7 +32,14 @@ class Term:
         """The column's numbers or level indices in another table; NaN where it has neither."""
         name = table.find(self.column)
         if self.levels is None:
-            return table.numbers(name, learned=self.decimal)[0]
+            numerals = parse_numerals(table.frame[name])
+            values, _ = table.numbers(name, numerals, self.decimal)
+            if self.percent and not numerals.percent and (large := np.abs(values) > 1).any():
+                raise InputError(
+                    f"Column '{name}' was fitted on percentages, but now holds "
+                    f"{values[large.argmax()]:g} with no sign. Write 12% as 12% or as 0.12."
+                )
+            return values
         known = {fold(level): i for i, level in enumerate(self.levels)}
         found = table.categories(name)
         indices = [known.get(fold(label), np.nan) for label in found.labels]

@@ -78,7 +78,7 @@ def design(
         dropped[TOTALS] = Dropped(len(totals), list(totals.values())[:EXAMPLES_SHOWN])
     columns = [_with_levels_of(column, rows) for column in columns]
     y, labels = _targets(response, rows, classes)
-    terms = [Term(column.name, column.labels, column.decimal) for column in columns]
+    terms = [Term(c.name, c.labels, c.decimal, c.percent) for c in columns]
     encoding = Encoding(response.name, terms, labels)
     X = encoding.matrix([column.values for column in columns], rows)
     return Design(X, y, len(table.frame), dropped, left_out, encoding)
@@ -119,13 +119,14 @@ def _listed_features(table: Table, target: Column, features: str | Iterable[str]
     for name in dict.fromkeys(map(table.find, listed)):
         if name == target.name:
             raise InputError(f"The target '{name}' cannot also be a feature.")
-        if is_dates(table, name):
+        column = read_column(table, name)
+        if column.labels is not None and is_dates(table, name):
             raise InputError(
                 f"Column '{name}' holds dates or times. Turn them into numbers, such as days."
             )
-        columns.append(read_column(table, name))
-        if not (columns[-1].present & target.present).any():
+        if not (column.present & target.present).any():
             raise InputError(f"Column '{name}' has no value in any row that has a target.")
+        columns.append(column)
     return columns
 
 

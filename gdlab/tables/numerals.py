@@ -13,18 +13,20 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from pandas.api.types import is_numeric_dtype
 
 from gdlab.tables.cells import is_text
 
 PLAIN = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 TWO_READINGS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
+_CELLS_SAMPLED = 10_000
 _CURRENCY = (
     r"(?:US|R|C|A|AU|CA|NZ|HK|MX|S)?[$€£¥₹₩₽₺₪₱₫₦฿￥]|S/\.?|Rs\.?|kr\.?|zł|Kč|円|元"
     r"|USD|EUR|GBP|JPY|CHF|CAD|AUD|CNY|INR|MXN|BRL|PEN|COP|ARS|CLP|SEK|NOK|DKK|PLN"
 )
 _LOOSE = re.compile(
     rf"['(+\-−– ]*(?:{_CURRENCY})?[(+\-−– ]*[.,]?\d(?:[\d.,'’ ]*\d)?\.?(?:[eEdD][-+−]?\d+)?"
-    rf" ?(?:%|{_CURRENCY})?[)-]?"
+    rf" ?(?:%|{_CURRENCY})?[)-]?|[-+]?(?i:inf|infinity)"
 )
 # Plainly a quantity, though no convention here reads it: 1.2M, 12 kg, 3/4, 1,23,4, 1.5x10^3.
 _QUANTITY = (
@@ -33,9 +35,12 @@ _QUANTITY = (
 )
 # Each pair rewrites a cell towards the form that a computer writes.
 _REWRITES = (
+    (r"[\t\x{a0}\x{2007}\x{2009}\x{202f}]", " "),
+    (r"[\p{Cf}\x00]", ""),
     (r"[−–]", "-"),
     (rf"^'|{_CURRENCY}|%", ""),
-    (r"^ *([-+(]?) *(.*?) *(\)?) *$", r"\1\2\3"),
+    (r"^ +| +$", ""),
+    (r"^([-+(]) +| +(\))$", r"\1\2"),
     (r"^\((.*)\)$|^(.*\d)-$", r"-\1\2"),
     (r"(\d)[dD]([-+]\d+)$", r"\1e\2"),
 )
@@ -54,6 +59,7 @@ class Numerals:
     with_comma: np.ndarray  # the same, but for cells with two readings
     shown: frozenset[str] = frozenset()  # decimal marks of the cells that have one reading
     unread: np.ndarray | None = None  # quantities that cannot be read safely
+    percent: bool = False
 
     @property
     def ambiguous(self) -> np.ndarray:
@@ -65,7 +71,7 @@ class Numerals:
 
 def parse_numerals(cells: pd.Series) -> Numerals:
     """Read a column. The arrays may be views of it, so do not write to them."""
-    if cells.dtype.kind in "iuf":
+    if is_numeric_dtype(cells.dtype) and cells.dtype.kind not in "bc":
         values = cells.to_numpy(np.float64, na_value=np.nan)
         return Numerals(values, values)
     if cells.dtype == object:
@@ -84,36 +90,49 @@ def _is_stored_number(cell: object) -> bool:
 
 
 def _parse_text(cells: pd.Series) -> Numerals:
-    text = pc.utf8_trim_whitespace(pa.array(cells, pa.large_string()).fill_null(""))
+    text = pa.array(cells, pa.large_string()).fill_null("")
+    head = text[:_CELLS_SAMPLED]
+    if 2 * len(head.unique()) > len(head):
+        return _parse_spellings(text)
+    distinct = text.unique()  # Where cells repeat, read each spelling once.
+    found = _parse_spellings(distinct)
+    at = np.asarray(pc.index_in(text, distinct))
+    unread = None if found.unread is None else found.unread[at]
+    return Numerals(found.with_point[at], found.with_comma[at], found.shown, unread, found.percent)
+
+
+def _parse_spellings(text: pa.Array) -> Numerals:
+    text = pc.utf8_trim_whitespace(text)
     plain = _matches(text, f"^{PLAIN}$")
-    point = _floats(text, plain)
+    point = np.full(len(text), np.nan)
+    point[plain] = _floats(text.filter(plain))
     comma = point.copy()
-    dotted = plain & _matches(text, r"\.")
-    either = dotted & _matches(text, f"^{TWO_READINGS}$")
+    dotted = _matches(text, r"\.", among=plain)
+    either = _matches(text, f"^{TWO_READINGS}$", among=dotted)
     comma[either] = np.round(point[either] * 1000)
     shown = {"."} if (dotted & ~either).any() else set()
     unread = np.zeros(len(text), bool)
 
-    dressed = ~plain & _matches(text, r"\p{N}")
+    dressed = _matches(text, r"\p{N}", among=~plain)
     if dressed.any():
         rest = _parse_dressed(text.filter(dressed))
         point[dressed], comma[dressed] = rest.with_point, rest.with_comma
         unread[dressed] = rest.unread
         shown |= rest.shown
-        percent = dressed & _matches(text, "%") & ~np.isnan(point)
-        if percent.any():
-            point[percent] /= 100
-            comma[percent] /= 100
-            unread |= ~percent & (np.abs(point) > 1)  # Among percentages, is 12 meant as 12%?
-    return Numerals(point, comma, frozenset(shown), unread)
+    percent = _matches(text, "%", among=dressed & ~np.isnan(point))
+    if percent.any():
+        point[percent] /= 100
+        comma[percent] /= 100
+        unread |= ~percent & (np.abs(point) > 1)  # Among percentages, is 12 meant as 12%?
+    return Numerals(point, comma, frozenset(shown), unread, bool(percent.any()))
 
 
 def _parse_dressed(text: pa.Array) -> Numerals:
     """Cells with decimal commas, grouped digits, currency or an accountant's minus."""
-    text = bare = pc.replace_substring_regex(text, r"[\p{Z}\p{Cf}\x00]+", " ")
+    bare = text
     if _matches(text, r"[^-\d.,]|-$").any():
         for pattern, replacement in _REWRITES:
-            bare = pc.replace_substring_regex(bare, pattern, replacement)
+            bare = _replace(bare, pattern, replacement)
     point, comma = _read_with(bare, ".", ","), _read_with(bare, ",", ".")
     no_point, no_comma = np.isnan(point), np.isnan(comma)
     shown = {".": no_comma & ~no_point, ",": no_point & ~no_comma}
@@ -122,7 +141,7 @@ def _parse_dressed(text: pa.Array) -> Numerals:
         np.where(no_point, comma, point),
         np.where(no_comma, point, comma),
         frozenset(mark for mark, cells in shown.items() if cells.any()),
-        np.where(neither, _matches(bare, _QUANTITY), _in_other_currency(text, ~neither)),
+        _matches(bare, _QUANTITY, among=neither) | _in_other_currency(text, among=~neither),
     )
 
 
@@ -131,24 +150,37 @@ def _read_with(text: pa.Array, decimal: str, thousands: str) -> np.ndarray:
     whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+|[1-9]\d?(?:{group}\d\d)+{group}\d{{3}})"
     pattern = rf"^[-+]?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?$"
     valid = _matches(text, pattern)
-    digits = pc.replace_substring_regex(text, group, "")
-    return _floats(pc.replace_substring(digits, decimal, "."), valid)
+    digits = _replace(text.filter(valid), group, "")
+    values = np.full(len(text), np.nan)
+    values[valid] = _floats(pc.replace_substring(digits, decimal, "."))
+    return values
 
 
 def _in_other_currency(text: pa.Array, among: np.ndarray) -> np.ndarray:
     """The cells whose currency is not that of the column's first amount."""
-    signs = pc.struct_field(pc.extract_regex(text, f"(?P<sign>{_CURRENCY})"), "sign")
-    used = signs.filter(among).drop_null()
-    if not len(used):
-        return np.zeros(len(text), bool)
-    return np.asarray(pc.not_equal(signs, used[0]).fill_null(False))
+    amounts = _matches(text, _CURRENCY, among)
+    if not amounts.any():
+        return amounts
+    first = text[int(amounts.argmax())].as_py()
+    sign = re.findall(_CURRENCY, first)[0]
+    return amounts & ~np.asarray(pc.match_substring(text, sign))
 
 
-def _matches(text: pa.Array, pattern: str) -> np.ndarray:
-    return np.asarray(pc.match_substring_regex(text, pattern))
+def _matches(text: pa.Array, pattern: str, among: np.ndarray | None = None) -> np.ndarray:
+    if among is None or among.all():
+        return np.asarray(pc.match_substring_regex(text, pattern))
+    found = among.copy()
+    if among.any():
+        found[among] = _matches(text.filter(among), pattern)
+    return found
 
 
-def _floats(text: pa.Array, valid: np.ndarray) -> np.ndarray:
-    values = np.full(len(text), np.nan)
-    values[valid] = np.asarray(text.filter(valid).cast(pa.float64()))
-    return values
+def _replace(text: pa.Array, pattern: str, replacement: str) -> pa.Array:
+    """Looking is several times faster than replacing, and most patterns occur nowhere."""
+    if not _matches(text, pattern).any():
+        return text
+    return pc.replace_substring_regex(text, pattern, replacement)
+
+
+def _floats(text: pa.Array) -> np.ndarray:
+    return np.asarray(text.cast(pa.float64()))

@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,13 +14,14 @@ from gdlab.errors import InputError, unknown_name
 from gdlab.tables.cells import fold, is_text, spell
 from gdlab.tables.delimited import read_delimited
 from gdlab.tables.layout import ROWS_SAMPLED, Row, find_header, name_columns
+from gdlab.tables.numerals import looks_numeric
 from gdlab.tables.table import Table
 
 EXCEL_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET_SUFFIXES = (".parquet", ".pq")
 MOST_COLUMNS = 100_000
 
-Source = str | os.PathLike[str] | pd.DataFrame | Mapping | Sequence[Mapping]
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Mapping | Sequence[Mapping]
 Mark = str | float
 
 
@@ -40,22 +43,14 @@ def read_table(
         raise InputError(f"The decimal mark is '.' or ',', not {decimal!r}.")
     if header is not None and (not isinstance(header, int) or header < 0):
         raise InputError(f"The header is a line number, or 0 for none, not {header!r}.")
-    separator = None
     if isinstance(source, str | os.PathLike):
-        labels, frame, separator = _read_file(Path(source).expanduser(), sheet, header)
+        table = _read_file(Path(source).expanduser(), sheet, header)
     else:
-        frame = _as_frame(source)
-        labels = _labels(frame)
-    if frame.empty:
-        raise InputError("The table has no rows of data.")
-    if frame.shape[1] > MOST_COLUMNS:
-        raise InputError(f"The table has over {MOST_COLUMNS:,} columns.")
-
-    names = name_columns(labels or [""] * frame.shape[1])
-    unnamed = frozenset(name for name, label in zip(names, labels or (), strict=False) if not label)
+        table = _from_frame(_as_frame(source))
+    if table.frame.empty:
+        raise InputError(f"The table has no rows of data{table.hint or '.'}")
     marks = missing if isinstance(missing, Iterable) and not isinstance(missing, str) else [missing]
-    frame = frame.set_axis(names, axis=1).reset_index(drop=True)
-    return Table(frame, tuple(map(spell, marks)), decimal, separator, unnamed)
+    return replace(table, missing=tuple(map(spell, marks)), decimal=decimal)
 
 
 def _as_frame(source: object) -> pd.DataFrame:
@@ -71,50 +66,58 @@ def _as_frame(source: object) -> pd.DataFrame:
         ) from error
 
 
-def _labels(frame: pd.DataFrame) -> Row | None:
+def _from_frame(frame: pd.DataFrame) -> Table:
     if isinstance(frame.columns, pd.RangeIndex):
-        return None
-    return [spell(" ".join(map(str, c)) if isinstance(c, tuple) else c) for c in frame.columns]
+        return _named(None, frame)
+    labels = [spell(" ".join(map(str, c)) if isinstance(c, tuple) else c) for c in frame.columns]
+    return _named(labels, frame)
 
 
-def _read_file(
-    path: Path, sheet: int | str, header: int | None
-) -> tuple[Row | None, pd.DataFrame, str | None]:
-    suffix, separator = path.suffix.lower(), None
+def _named(labels: Row | None, frame: pd.DataFrame) -> Table:
+    if frame.shape[1] > MOST_COLUMNS:
+        raise InputError(f"The table has over {MOST_COLUMNS:,} columns.")
+    names = name_columns(labels or [""] * frame.shape[1])
+    unnamed = frozenset(name for name, label in zip(names, labels or (), strict=False) if not label)
+    return Table(frame.set_axis(names, axis=1).reset_index(drop=True), unnamed=unnamed)
+
+
+def _read_file(path: Path, sheet: int | str, header: int | None) -> Table:
+    suffix = path.suffix.lower()
     try:
         if not path.is_file():
-            raise InputError(
-                f"{path} is not a file." if path.exists() else f"There is no file {path}."
-            )
+            raise InputError(f"There is no file {path}.")
         if suffix in PARQUET_SUFFIXES:
             frame = pd.read_parquet(path)
-            frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
-            return _labels(frame), frame, None
+            return _from_frame(
+                frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
+            )
         if suffix in EXCEL_SUFFIXES:
-            labels, frame = _read_sheet(path, sheet, header)
-        else:
-            labels, frame, separator = read_delimited(path, header)
+            return _read_sheet(path, sheet, header)
+        labels, frame, separator = read_delimited(path, header)
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"Cannot read {path}: {error}") from error
-    return *_without_padding(labels, frame), separator
+    return replace(_from_grid(labels, frame), separator=separator)
 
 
-def _read_sheet(
-    path: Path, sheet: int | str, header: int | None
-) -> tuple[Row | None, pd.DataFrame]:
+def _read_sheet(path: Path, sheet: int | str, header: int | None) -> Table:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
         with CalamineWorkbook.from_path(path) as book:
-            name = _sheet_name(book.sheet_names, sheet)
-            rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            sheets = book.sheet_names
+            name = _sheet_name(sheets, sheet)
+            cells = book.get_sheet_by_name(name, load_merged_cells=False)
+            rows = cells.to_python(skip_empty_area=False)
     except CalamineError as error:
         raise InputError(f"Cannot read {path} as a workbook: {error}") from error
+    others = ", ".join(other for other in sheets if other != name)
+    hint = f". This is sheet '{name}'; --sheet chooses another: {others}." if others else ""
     if not rows:
-        raise InputError(f"Sheet '{name}' of {path.name} is empty; choose another with --sheet.")
+        return Table(pd.DataFrame(), hint=hint)
     labels, start = find_header([list(map(spell, row)) for row in rows[:ROWS_SAMPLED]], header)
     frame = pd.DataFrame(rows[start:], columns=range(len(rows[0])), dtype=object)
-    return labels, frame.mask(frame == "").infer_objects()
+    table = _from_grid(labels, frame.mask(frame == "").infer_objects())
+    return replace(table, hint=hint or table.hint)
 
 
 def _sheet_name(names: list[str], sheet: int | str) -> str:
@@ -126,23 +129,20 @@ def _sheet_name(names: list[str], sheet: int | str) -> str:
     return by_key[fold(sheet)]
 
 
-def _without_padding(labels: Row | None, frame: pd.DataFrame) -> tuple[Row | None, pd.DataFrame]:
-    """Remove empty rows, and empty columns that have no name."""
+def _from_grid(labels: Row | None, frame: pd.DataFrame) -> Table:
+    """Name a file's cells, less its empty rows and its empty columns that have no name."""
     empty_rows = np.ones(len(frame), bool)
     for _, cells in frame.items():
         empty_rows &= _is_blank(cells)
         if not empty_rows.any():
             break
-    if empty_rows.any():
-        frame = frame[~empty_rows]
-    kept = [
-        j
-        for j in range(frame.shape[1])
-        if (labels and labels[j]) or not _is_blank(frame.iloc[:, j]).all()
-    ]
-    if len(kept) < frame.shape[1]:
-        frame = frame.iloc[:, kept]
-    return labels and [labels[j] for j in kept], frame
+    table = _named(labels, frame[~empty_rows] if empty_rows.any() else frame)
+    nameless = table.unnamed if labels else table.columns
+    if padding := [name for name in nameless if _is_blank(table.frame[name]).all()]:
+        table.frame = table.frame.drop(columns=padding)
+    if not labels or any(map(looks_numeric, labels[:20])):
+        table.hint = ". --header gives the line of the column names, or 0 for none."
+    return table
 
 
 def _is_blank(cells: pd.Series) -> np.ndarray:

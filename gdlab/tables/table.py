@@ -30,6 +30,7 @@ class Table:
     decimal: str | None = None
     separator: str | None = None  # of a text file
     unnamed: frozenset[str] = frozenset()  # columns that the header left blank
+    hint: str = ""  # why a column that the user expects may not be here
 
     @property
     def columns(self) -> list[str]:
@@ -44,14 +45,15 @@ class Table:
         if spell(name) in matches:
             return spell(name)
         if not matches:
-            raise unknown_name("column", str(name), self.columns)
+            raise InputError(f"{unknown_name('column', str(name), self.columns)}{self.hint}")
         if len(matches) > 1:
             raise InputError(f"'{name}' could be any of the columns {', '.join(matches)}.")
         return matches[0]
 
     def categories(self, name: str) -> Categories:
         """A column's values, each under its most common spelling."""
-        codes, distinct = pd.factorize(self._hashable(name))
+        cells = self.frame[name]
+        codes, distinct = pd.factorize(cells.map(spell) if cells.dtype == object else cells)
         counts = np.bincount(codes + 1, minlength=len(distinct) + 1)[1:].tolist()
         spellings = [spell(value) for value in distinct.tolist()]
         keys = [fold(spelling) for spelling in spellings]
@@ -62,16 +64,15 @@ class Table:
         return Categories(recode[codes], list(labels.values()))
 
     def numbers(
-        self, name: str, numerals: Numerals | None = None, learned: str | None = None
+        self, name: str, numerals: Numerals, learned: str | None = None
     ) -> tuple[np.ndarray, str | None]:
         """A column's values, NaN where there is none, and its decimal mark if that is known.
 
         `learned` is the mark that the same column had in another table.
         """
         cells = self.frame[name]
-        numerals = numerals or parse_numerals(cells)
         if numerals.unread is None:
-            decimal = "." if self.separator and cells.dtype.kind == "f" else None
+            decimal = "." if self._read_with_points(cells) else None
         else:
             if (cell := self._first_unmarked(cells, numerals.unread)) is not None:
                 raise InputError(
@@ -92,15 +93,18 @@ class Table:
         """The folded cells that stand for no value."""
         return NO_VALUE | {fold(mark) for mark in self.missing}
 
-    def _hashable(self, name: str) -> pd.Series:
-        cells = self.frame[name]
-        return cells.map(spell) if cells.dtype == object else cells
+    def _read_with_points(self, cells: pd.Series) -> bool:
+        """Whether the text file's reader has already met decimal points in this column."""
+        if not self.separator or cells.dtype.kind != "f":
+            return False
+        values = cells.to_numpy()[:_ROWS_OF_EVIDENCE]
+        return bool((values > np.floor(values)).any())
 
     def _first_unmarked(self, cells: pd.Series, among: np.ndarray) -> str | None:
         return next((spell(c) for c in cells[among] if fold(c) not in self.no_value), None)
 
     def _decimal_mark(self, name: str, numerals: Numerals, learned: str | None) -> str | None:
-        """Ask the user's option, the column, the training rows, then the other columns."""
+        """Ask the user's option, the column, the other columns, then the training rows."""
         own = _only(numerals.shown)
         cell = self._first_unmarked(self.frame[name], numerals.ambiguous)
         if cell is None:
@@ -112,7 +116,7 @@ class Table:
             )
         mark = self.decimal or own
         if not mark and not numerals.shown:
-            mark = learned or _only(self._shown) or self._usual_mark(name, numerals)
+            mark = _only(self._shown) or learned or self._usual_mark(name, numerals)
         if not mark:
             raise InputError(
                 f"In column '{name}', '{cell}' may have a decimal mark or a thousands separator. "
@@ -134,10 +138,9 @@ class Table:
         marks: set[str] = set()
         for _, cells in self.frame.head(_ROWS_OF_EVIDENCE).items():
             numerals = parse_numerals(cells)
-            values = numerals.with_point[np.isfinite(numerals.with_point)]
-            if 2 * len(values) > len(cells):
+            if 2 * np.isfinite(numerals.with_point).sum() > len(cells):
                 marks |= numerals.shown
-            if self.separator and cells.dtype.kind == "f" and (values % 1).any():
+            if self._read_with_points(cells):
                 marks.add(".")
         return frozenset(marks)
 

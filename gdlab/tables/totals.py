@@ -3,6 +3,8 @@
 import re
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from gdlab.tables.cells import fold, is_text, spell
 from gdlab.tables.columns import Column
@@ -39,7 +41,8 @@ def _labelled(table: Table, name: str, numbers: list[np.ndarray]) -> dict[int, s
     """
     text = table.frame[name].astype("str")
     pattern = rf"(?i)(?:^|\s)(?:{_TOTAL}|{_MEAN})(?:$|[\s:])"
-    rows = np.flatnonzero(text.str.contains(pattern, na=False)).tolist()
+    named = pc.match_substring_regex(pa.array(text, pa.large_string()), pattern)
+    rows = np.flatnonzero(np.asarray(named.fill_null(False))).tolist()
     labels = dict(zip(rows, map(fold, text.iloc[rows]), strict=True))
     foot = len(text) - _LAST_ROWS
     means = [row for row in rows if re.search(_MEAN, labels[row])]
