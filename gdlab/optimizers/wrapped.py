@@ -1,0 +1,226 @@
+"""Optax's optimizers, behind gdlab's interface."""
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable, Hashable
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+
+from gdlab.errors import InputError, unknown_name
+from gdlab.optimizers.base import Context, Optimizer, is_axis, number_kind
+
+MODIFIERS = ("lr_scale", "clip")
+
+# For Optax's own factories, which never change: whether a keyword can be traced.
+_traceable: dict[Hashable, bool] = {}
+
+
+class FromOptax(Optimizer):
+    """An Optax factory with its keywords, or a ready-made transformation."""
+
+    source: Any
+    settings: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        # A keyword that is fixed, such as a schedule for the weight decay, is Optax's to judge.
+        ours = {k: v for k, v in self.settings.items() if k == self.rate_name or self.is_number(k)}
+        checked = copy.copy(self)
+        vars(checked).update(settings=ours, _own_traceable=dict.fromkeys(ours, True))
+        Optimizer.__post_init__(checked)
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return vars(self)["settings"][name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+    @property
+    def is_ready_made(self) -> bool:
+        return is_transformation(self.source)
+
+    @property
+    def rate_name(self) -> str:  # type: ignore[override]
+        """A ready-made chain hides its rate, so `lr_factor` multiplies its updates."""
+        return "lr_factor" if self.is_ready_made else "lr"
+
+    @property
+    def name(self) -> str:
+        if self.is_ready_made:
+            return "optax chain"
+        name = getattr(self.source, "__name__", "optimizer")
+        return f"optax.{name}" if self._is_from_optax() else name
+
+    @property
+    def hyperparameters(self) -> dict[str, Any]:
+        return self.settings | self._modifiers()
+
+    @property
+    def axes(self) -> dict[str, Any]:
+        """Lists of numbers are swept. A tuple, or a tree such as a mask, is one fixed value."""
+        return {
+            name: value
+            for name, value in self.hyperparameters.items()
+            if is_axis(value)
+            and number_kind(value) in "fiu"
+            and (name in (self.rate_name, "clip") or not isinstance(value, tuple))
+        }
+
+    def is_number(self, name: str) -> bool:
+        value = self.hyperparameters[name]
+        kind = number_kind(value)
+        if name in (self.rate_name, "clip"):
+            return kind in "fiu"
+        is_float = kind == "f" or (kind in "iu" and isinstance(self._default(name), float))
+        return is_float and not isinstance(value, tuple) and self._can_trace(name)
+
+    def bind(self, values: dict[str, Any]) -> Self:
+        bound = copy.copy(self)
+        own = {name: value for name, value in values.items() if name in MODIFIERS}
+        rest = {name: value for name, value in values.items() if name not in own}
+        vars(bound).update(own, settings=self.settings | rest)
+        return bound
+
+    def identity(self) -> Hashable | None:
+        others = (value for name, value in self.settings.items() if name != "lr")
+        is_plain = all(number_kind(v) != "O" or isinstance(v, str | None) for v in others)
+        return self.source if is_plain and self._is_from_optax() else None
+
+    def init(self, x: jax.Array) -> Any:
+        return self.begin(x, lambda vector: vector)
+
+    def update(self, x: jax.Array, gradient: jax.Array, state: Any, step: Any) -> tuple[Any, Any]:
+        updates, inner = self._transformation().update(gradient, state["optax"], x)
+        return x + self.settings.get("lr_factor", 1) * updates, {**state, "optax": inner}
+
+    def begin(self, x: jax.Array, as_tree: Callable[[jax.Array], Any]) -> Any:
+        inner = self._at(0, x.dtype)._transformation().init(as_tree(x))
+        has_search = _line_search_steps(inner) is not None
+        return {"optax": inner} | ({"evaluations": jnp.zeros((), int)} if has_search else {})
+
+    def follows_schedule(self, state: Any) -> bool:
+        structure = str(jax.tree.structure(state))
+        return super().follows_schedule(state) or "Schedule" in structure or "Inject" in structure
+
+    def evaluations(self, state: Any, steps: Any) -> Any:
+        return state.get("evaluations", steps)
+
+    def _step(self, x: Any, gradient: Any, state: Any, step: Any, context: Context) -> Any:
+        import optax
+
+        def loss(tree: Any) -> jax.Array:
+            return context.loss_function(_as_vector(tree))
+
+        gradients = context.as_tree(gradient)
+        updates, inner = optax.with_extra_args_support(self._transformation()).update(
+            gradients,
+            state["optax"],
+            context.as_tree(x),
+            value=context.loss,
+            grad=gradients,
+            value_fn=loss,
+            # Sophia's name for it, which a line search would refuse.
+            **({} if "evaluations" in state else {"obj_fn": loss}),
+        )
+        state = {**state, "optax": inner}
+        if "evaluations" in state:
+            state["evaluations"] += _line_search_steps(inner)
+        return x + self.settings.get("lr_factor", 1) * _as_vector(updates), state
+
+    def _transformation(self) -> Any:
+        if self.is_ready_made:
+            return self.source
+        keywords = {"learning_rate" if k == "lr" else k: v for k, v in self.settings.items()}
+        return self.source(**keywords)
+
+    def _is_from_optax(self) -> bool:
+        module = getattr(self.source, "__module__", "")
+        return inspect.isfunction(self.source) and module.startswith("optax.")
+
+    def _default(self, name: str) -> Any:
+        parameter = inspect.signature(self.source).parameters.get(name)
+        return parameter and parameter.default
+
+    def _can_trace(self, name: str) -> bool:
+        """Some factories branch on a keyword, which must then be fixed at compilation."""
+        own = vars(self).setdefault("_own_traceable", {})
+        if name not in own:
+            switches = (
+                v if isinstance(v, int | str | None) else 0.5 for v in self.settings.values()
+            )
+            key = (self.source, name, *self.settings, *switches)
+            known = _traceable if self.identity() else {}
+            if key not in known:
+                known[key] = self._survives_tracing(name)
+            own[name] = known[key]
+        return own[name]
+
+    def _survives_tracing(self, name: str) -> bool:
+        first = self.bind({k: v[0] for k, v in self.axes.items() if len(v)})
+
+        def one_step(values: dict[str, Any]) -> Any:
+            x, bound = jnp.zeros(4), first.bind(values)
+            context = Context(x[0], jnp.sum, lambda vector: vector.reshape(2, 2))
+            return bound.advance(x, x, bound.begin(x, context.as_tree), 0, context)
+
+        def failure(values: dict[str, Any]) -> type | None:
+            try:
+                jax.eval_shape(one_step, values)
+            except Exception as error:
+                return type(error)
+            return None
+
+        # A fault that is there without tracing, as with a mask for other parameters, is no reason.
+        traced = failure({name: 0.5})
+        return traced is None or traced is failure({})
+
+    def _shown(self) -> dict[str, Any]:
+        settings = self.hyperparameters
+        return {k: v for k, v in settings.items() if k != "lr_factor" or is_axis(v) or v != 1}
+
+
+def from_optax(source: Any, **keywords: Any) -> FromOptax:
+    """Run an Optax optimizer: `from_optax(optax.lion, learning_rate=1e-3)`, or a ready-made chain.
+
+    A factory's float keywords can be swept, and `learning_rate` shows as `lr` in results.
+    """
+    if isinstance(source, functools.partial) and not source.args:
+        return from_optax(source.func, **(source.keywords | keywords))
+    modifiers = {name: keywords.pop(name) for name in MODIFIERS if name in keywords}
+    settings = {"lr" if name == "learning_rate" else name: v for name, v in keywords.items()}
+    if is_transformation(source):
+        if settings.keys() - {"lr_factor"}:
+            raise InputError(
+                "A ready-made Optax optimizer has its settings already. Pass the factory instead, "
+                "as in from_optax(optax.adam, learning_rate=0.01), or scale it with lr_factor."
+            )
+        return FromOptax(source, {"lr_factor": 1.0} | settings, **modifiers)
+    if not callable(source):
+        raise InputError(f"from_optax takes an Optax factory or optimizer, not {source!r:.60}.")
+    parameters = inspect.signature(source).parameters
+    given = {"learning_rate" if name == "lr" else name for name in settings}
+    if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+        for name in given - parameters.keys():
+            raise unknown_name("keyword", name, parameters)
+    for name, p in parameters.items():
+        if p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD and name not in given:
+            raise InputError(f"This Optax optimizer needs a value for {name}.")
+    return FromOptax(source, settings, **modifiers)
+
+
+def is_transformation(value: Any) -> bool:
+    return isinstance(value, tuple) and hasattr(value, "init") and hasattr(value, "update")
+
+
+def _as_vector(tree: Any) -> jax.Array:
+    return jnp.concatenate([jnp.ravel(leaf) for leaf in jax.tree.leaves(tree)])
+
+
+def _line_search_steps(state: Any) -> Any:
+    def is_info(node: Any) -> bool:
+        return hasattr(node, "num_linesearch_steps")
+
+    nodes = jax.tree.leaves(state, is_leaf=is_info)
+    return next((node.num_linesearch_steps for node in nodes if is_info(node)), None)
