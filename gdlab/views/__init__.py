@@ -1,0 +1,1 @@
+"""Text, figures and the page, made from arrays and frames."""

@@ -1,0 +1,62 @@
+"""A GIF of any figure whose lines know their steps: it draws them again, a little at a time."""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from PIL import Image
+
+from gdlab.errors import InputError
+
+MOST_FRAMES = 60
+SECONDS = 5
+LONGEST_FRAME_MS, LAST_FRAME_MS = 500, 1500
+
+
+def set_steps(line: Line2D, steps: np.ndarray) -> None:
+    """Say at which step each point of the line appears."""
+    vars(line)["gdlab_steps"] = np.asarray(steps)
+
+
+def early_and_late(size: int, most: int) -> np.ndarray:
+    """Up to `most` indices below `size`: all the first ones, then ever fewer, and the last."""
+    if size <= most:
+        return np.arange(size)
+    return np.arange(most) + np.round(np.linspace(0, 1, most) ** 3 * (size - most)).astype(int)
+
+
+def save_gif(figure: Figure, ax: Axes, path: Path) -> None:
+    lines = {line: line.get_xydata() for line in ax.lines if "gdlab_steps" in vars(line)}
+    if not lines:
+        raise InputError("A GIF needs a figure that unfolds by step, such as 'path' or 'loss'.")
+    steps = np.unique(np.concatenate([vars(line)["gdlab_steps"] for line in lines]))
+    canvas = FigureCanvasAgg(figure)
+    box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85}
+    counter = ax.text(0.98, 0.97, "", transform=ax.transAxes, ha="right", va="top", bbox=box)
+    for artist in (*lines, counter):
+        artist.set_animated(True)
+    canvas.draw()
+    background = canvas.copy_from_bbox(figure.bbox)
+
+    def frame(step: int) -> Image.Image:
+        canvas.restore_region(background)
+        for line, points in lines.items():
+            so_far = np.asarray(points)[vars(line)["gdlab_steps"] <= step]
+            line.set_data(so_far.T)
+            ax.draw_artist(line)
+        counter.set_text(f"step {step:,}")
+        ax.draw_artist(counter)
+        return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+
+    # One palette, from the last frame, keeps the colours steady and the file small.
+    palette = frame(steps[-1]).quantize(method=Image.Quantize.MAXCOVERAGE)
+    frames = [
+        frame(step).quantize(palette=palette, dither=Image.Dither.NONE)
+        for step in steps[early_and_late(len(steps), MOST_FRAMES)]
+    ]
+    pause = min(LONGEST_FRAME_MS, 1000 * SECONDS // len(frames))
+    pauses = [pause] * (len(frames) - 1) + [LAST_FRAME_MS]
+    frames[0].save(path, "GIF", save_all=True, append_images=frames[1:], duration=pauses, loop=0)

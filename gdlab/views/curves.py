@@ -1,0 +1,129 @@
+"""Figures by step: loss, gradient length, parameters, sharpness, and norms by layer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
+
+from gdlab.views import style
+from gdlab.views.animation import set_steps
+
+MOST_MARKERS = 40
+MOST_LEAF_LINES = 8
+MOST_LEAF_NAMES = 30
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One run's values by step. `band` is (low, high) over seeds."""
+
+    steps: np.ndarray
+    values: np.ndarray
+    label: str = ""
+    optimizer: str = ""  # Chooses the colour.
+    diverged: bool = False
+    band: tuple[np.ndarray, np.ndarray] | None = None
+    dashed: bool = False  # A companion of the curve before it, in the same colour.
+
+
+def by_step(
+    ax: Axes, curves: Sequence[Curve], title: str, ylabel: str, log: bool | None = None
+) -> Axes:
+    """Add curves to the axes, and scale it to the runs on it that did not diverge."""
+    colour = style.BLUE
+    for curve in curves:
+        colour = colour if curve.dashed else style.colour_for(ax, curve.optimizer)
+        _draw(ax, curve, colour)
+    shown: list[Curve] = vars(ax).setdefault("gdlab_curves", [])
+    shown += curves
+    values = _values_in_view(shown)
+    log = style.wants_log(values) if log is None else log and bool((values > 0).any())
+    style.scale(ax, "y", values, log)
+    _scale_steps(ax, [curve.steps for curve in shown])
+    if not values.size:
+        style.notice(ax, "Nothing finite to draw")
+    style.legend(ax)
+    return style.finish(ax, title, "step", ylabel)
+
+
+def sharpness(ax: Axes, curve: Curve, edge: np.ndarray | None, edge_label: str, title: str) -> Axes:
+    """The Hessian's top eigenvalue along a run, and the most that the rate can stand."""
+    by_step(ax, [curve], title, "sharpness (top Hessian eigenvalue)")
+    if edge is not None:
+        colour = ax.lines[-1].get_color() if len(vars(ax)["gdlab_curves"]) > 1 else style.INK
+        steps = curve.steps if len(curve.steps) > 1 else ax.get_xlim()
+        edge = np.broadcast_to(style.drawable(edge), len(steps))
+        ax.plot(steps, edge, "--", color=colour, linewidth=1.1, label=edge_label)
+        # The edge counts towards the scale, now and when more runs are added.
+        vars(ax)["gdlab_curves"].append(Curve(curve.steps, edge))
+        by_step(ax, [], title, ax.get_ylabel())
+    return ax
+
+
+def by_layer(ax: Axes, norms: pd.DataFrame, title: str, label: str) -> Axes:
+    """`norms` has a row a step and a column a leaf. Many leaves make a heat map."""
+    steps, names = norms.index.to_numpy(), [str(name) for name in norms.columns]
+    values = norms.to_numpy(float).T
+    if len(names) <= MOST_LEAF_LINES:
+        curves = [Curve(steps, row, name) for row, name in zip(values, names, strict=True)]
+        return by_step(ax, curves, title, label, log=True)
+    values = style.drawable(values)
+    low, high = style.limits(values, log=True, margin=0)
+    low = max(low, high * 1e-16)
+    norm = LogNorm(low, high)
+    ax.set_facecolor(style.RED)  # It shows through where a norm is not finite.
+    edges = np.append(steps, 2 * steps[-1] - steps[-2] if len(steps) > 1 else steps[-1] + 1)
+    rows = np.arange(len(names) + 1) - 0.5
+    mesh = ax.pcolormesh(edges, rows, np.maximum(values, low), norm=norm, rasterized=True)
+    every = -(-len(names) // MOST_LEAF_NAMES)
+    style.named_ticks(ax.yaxis, names, longest=36, every=every)
+    ax.set_ylim(rows[-1], rows[0])
+    style.whole_ticks(ax.xaxis)
+    style.colour_bar(ax, mesh, label + (" (red: not finite)" if np.isnan(values).any() else ""))
+    return style.finish(ax, title, "step", "", grid=False)
+
+
+def _draw(ax: Axes, curve: Curve, colour: str) -> None:
+    values = style.drawable(curve.values)
+    look: dict[str, Any] = {"color": colour, "linewidth": 1.7 if len(values) < 400 else 1.2}
+    if len(values) <= MOST_MARKERS:
+        look |= {"marker": "o", "markersize": 3.5}
+    label = f"{curve.label}: diverged" if curve.diverged and curve.label else curve.label
+    (line,) = ax.plot(
+        curve.steps, values, linestyle="--" if curve.dashed else "-", label=label, **look
+    )
+    line.set_gid(None if curve.dashed else "series")
+    set_steps(line, curve.steps)
+    if curve.band is not None:
+        low, high = map(style.drawable, curve.band)
+        ax.fill_between(curve.steps, low, high, color=colour, alpha=0.18, linewidth=0)
+
+
+def _values_in_view(curves: list[Curve]) -> np.ndarray:
+    """A diverged run counts only until it passes its start, unless every run diverged."""
+    has_sound_run = not all(curve.diverged for curve in curves)
+    parts = []
+    for curve in curves:
+        values = style.drawable(curve.values)
+        if curve.diverged and has_sound_run:
+            parts.append(values[np.abs(values) <= 1.25 * np.abs(values[:1])])
+        else:
+            parts += [values, *(curve.band or ())[:1]]
+    values = style.drawable(np.concatenate(parts))
+    return values[np.isfinite(values)]
+
+
+def _scale_steps(ax: Axes, steps: list[np.ndarray]) -> None:
+    """Runs of very unequal lengths share a logarithmic axis, so that the short ones show."""
+    ends = np.array([each[-1] for each in steps if len(each)] or [0])
+    first, last = min((each[0] for each in steps if len(each)), default=0), max(ends.max(), 1)
+    if last > 30 * max(np.median(ends), 10):
+        ax.set_xscale("symlog", linthresh=1, linscale=0.3)
+        ax.set_xlim(0, last * 1.2)
+    else:
+        style.scale(ax, "x", np.array([first, last]), log=False, margin=0.02)
+        style.whole_ticks(ax.xaxis)

@@ -1,0 +1,46 @@
+"""One HTML file that holds everything it shows, and so works offline."""
+
+import base64
+from collections.abc import Sequence
+
+import jinja2
+
+from gdlab.views.explorer import Explorer
+from gdlab.views.summary import Summary, printable
+
+
+def page(
+    title: str,
+    verdict: Summary,
+    diagnosis: Summary | None,
+    pictures: Sequence[tuple[bytes, str]],
+    explorer: Explorer | None,
+    recipe: str,
+    version: str,
+) -> str:
+    """`pictures` are PNG files with their descriptions; `recipe` reproduces the result."""
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("gdlab.views"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters["printable"] = printable
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    return templates.get_template("page.html").render(
+        title=title,
+        verdict=verdict,
+        diagnosis=diagnosis,
+        pictures=[(base64.b64encode(png).decode(), text) for png, text in pictures],
+        explorer=explorer,
+        plotly=_plotly_script() if explorer else "",
+        recipe=recipe.split("\n"),
+        version=version,
+    )
+
+
+def _plotly_script() -> str:
+    from plotly.offline import get_plotlyjs
+
+    return get_plotlyjs()

@@ -1,0 +1,192 @@
+"""The look that all figures share. It is set on each axes, never in Matplotlib's settings."""
+
+import functools
+import zlib
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from matplotlib import font_manager
+from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
+from matplotlib.text import Text
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+
+from gdlab.views.summary import printable
+
+FIGURE: dict[str, Any] = {"figsize": (7.2, 4.5), "layout": "constrained"}
+INK, GREY, FAINT = "#222222", "#777777", "#e6e6e6"
+# Okabe and Ito's colours, then Tol's: both sets were made for colour-blind readers.
+BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
+PINK, SKY, INDIGO, WINE, OLIVE = "#cc79a7", "#56b4e9", "#332288", "#882255", "#999933"
+PALETTE = [BLUE, ORANGE, GREEN, PINK, SKY, INDIGO, OLIVE, RED, WINE, INK]
+# The first name found in an optimizer's label gives its colour.
+OPTIMIZER_COLOURS = {
+    "nesterov": SKY, "momentum": ORANGE, "sgd": BLUE, "descent": BLUE, "adamw": OLIVE,
+    "adam": GREEN, "rmsprop": PINK, "adagrad": INDIGO, "bfgs": INK, "lion": WINE, "muon": RED,
+}  # fmt: skip
+ARRIVED = ("converged", "reached")
+# How a run that did not arrive is marked: its colour as a point, its marker, its colour as an area.
+FAILURES = {
+    "unfinished": (GREY, "o", "#c9c9c9"),
+    "stalled": (ORANGE, "s", "#a6611a"),
+    "cycling": (PINK, "D", PINK),
+    "diverged": (RED, "x", "#fbe3d6"),
+}
+LONGEST_LABEL = 64
+WIDE_FONTS = ("CJK", "Hiragino", "PingFang", "YaHei", "Gothic", "Unicode", "WenQuanYi", "Fallback")
+LARGEST, SMALLEST = 1e150, 1e-150  # Matplotlib's tick arithmetic overflows near float64's limits.
+
+
+def colour_for(ax: Axes, optimizer: str = "") -> str:
+    """The optimizer's own colour, or a free one if this axes already shows that colour."""
+    name = optimizer.casefold()
+    hashed = PALETTE[zlib.crc32(name.encode(errors="replace")) % len(PALETTE)]
+    own = next((colour for key, colour in OPTIMIZER_COLOURS.items() if key in name), hashed)
+    taken = [to_hex(line.get_color()) for line in ax.lines if line.get_gid() == "series"]
+    return min([own, *PALETTE] if name else PALETTE, key=taken.count)
+
+
+def as_typed(text: Text, content: str, longest: int = LONGEST_LABEL) -> Text:
+    """Show a user's text, never as a formula, and without its middle if it is too long."""
+    content = printable(content)
+    if len(content) > longest:
+        content = content[: longest * 2 // 3] + "…" + content[-(longest // 3 - 1) :]
+    text.set(text=content, parse_math=False, usetex=False)
+    if not content.isascii():
+        text.set_fontfamily([*text.get_fontfamily(), *_wide_fonts()])
+    return text
+
+
+def finish(ax: Axes, title: str, xlabel: str, ylabel: str, grid: bool = True) -> Axes:
+    """Label the axes and quieten its frame. Call it once the scales are set."""
+    as_typed(ax.set_title("", fontsize=11), title, 76)
+    as_typed(ax.set_xlabel(""), xlabel)
+    as_typed(ax.set_ylabel(""), ylabel, 48)
+    ax.spines[["top", "right"]].set_visible(not grid)
+    ax.spines[:].set_color(GREY)
+    ax.tick_params(which="both", color=GREY, labelsize=9)
+    ax.set_axisbelow(True)
+    if grid:
+        ax.grid(color=FAINT, linewidth=0.6)
+    return ax
+
+
+def legend(ax: Axes, extra: Iterable[Any] = (), below: bool = False) -> None:
+    """A legend of the labelled artists, each label once. `below` keeps it off a full picture."""
+    artists = [*ax.lines, *ax.collections, *ax.patches, *extra]
+    by_label = {str(artist.get_label()): artist for artist in artists}
+    entries = {
+        label: artist
+        for label, artist in by_label.items()
+        if label and not label.startswith(("_child", "_nolegend"))
+    }
+    if not entries:
+        return
+    place: dict[str, Any] = {"loc": "best", "framealpha": 0.9, "edgecolor": FAINT}
+    if below or len(entries) > 6:
+        inches = ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
+        longest = min(max(map(len, entries)), LONGEST_LABEL)
+        columns = int(np.clip(inches / (0.5 + 0.06 * longest), 1, 5))
+        place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 4.2}
+        place |= {"ncols": columns, "frameon": False, "columnspacing": 1.2}
+    box = ax.legend(entries.values(), ["?"] * len(entries), fontsize=8.5, **place)
+    for text, label in zip(box.get_texts(), entries, strict=True):
+        as_typed(text, label)
+
+
+def colour_bar(ax: Axes, colours: Any, label: str) -> Any:
+    bar = ax.figure.colorbar(colours, ax=ax, fraction=0.05, pad=0.025, aspect=28)
+    as_typed(bar.ax.set_ylabel(""), label, 48)
+    bar.ax.tick_params(which="both", labelsize=9, color=GREY)
+    bar.outline.set_visible(False)  # type: ignore[operator]
+    plain_ticks(bar.ax.yaxis, colours.norm.vmin, colours.norm.vmax)
+    return bar
+
+
+def notice(ax: Axes, message: str) -> None:
+    """Say why a figure is empty."""
+    ax.text(0.5, 0.5, message, transform=ax.transAxes, ha="center", va="center", color=GREY)
+
+
+def drawable(values: Any) -> np.ndarray:
+    """Floats that Matplotlib can scale, with NaN for what is not finite."""
+    values = np.asarray(values, float)
+    return np.where(np.isfinite(values), np.clip(values, -LARGEST, LARGEST), np.nan)
+
+
+def wants_log(values: np.ndarray, ratio: float = 50) -> bool:
+    """Whether finite values span so many magnitudes that a linear scale would hide most."""
+    positive = values[values > 0]
+    if not positive.size or (values < 0).any():
+        return False
+    return bool(positive.max() / ratio > positive.min())
+
+
+def is_geometric(values: np.ndarray) -> bool:
+    """Whether swept values are spread more evenly on a logarithmic scale than on a linear one."""
+    values = np.unique(values)
+    if len(values) < 3 or values[0] <= 0 or values[-1] < 8 * values[0]:
+        return False
+    gaps = [np.diff(scaled) / np.ptp(scaled) for scaled in (np.log(values), values)]
+    return bool(np.sum(gaps[0] ** 2) < np.sum(gaps[1] ** 2))
+
+
+def limits(values: np.ndarray, log: bool = False, margin: float = 0.05) -> tuple[float, float]:
+    """A range that holds the finite values, with a margin, and is never empty."""
+    values = drawable(values)
+    values = np.log10(values[values > SMALLEST]) if log else values[np.isfinite(values)]
+    low, high = (values.min(), values.max()) if values.size else (0.0, 1.0)
+    size = max(abs(low), abs(high))
+    pad = margin * (high - low)
+    if high - low <= max(1e-12 * size, SMALLEST):
+        pad = 0.5 if log or size < SMALLEST else 0.1 * size
+    return (10 ** (low - pad), 10 ** (high + pad)) if log else (low - pad, high + pad)
+
+
+def scale(ax: Axes, which: str, values: np.ndarray, log: bool, margin: float = 0.05) -> None:
+    """Fit the "x" or "y" axis to these values."""
+    low, high = limits(values, log, margin)
+    ax.set(**{f"{which}lim": (low, high)})  # First, since a logarithmic scale needs them positive.
+    ax.set(**{f"{which}scale": "log" if log else "linear"})
+    plain_ticks(getattr(ax, f"{which}axis"), low, high)
+
+
+def plain_ticks(axis: Any, low: float, high: float) -> None:
+    """Ticks that read as numbers, such as 0.01 and 600,000, wherever those are short."""
+    size = max(abs(low), abs(high))
+    if axis.get_scale() == "log":
+        if low < 1e-4 or high > 1e7:
+            if high > 10 * low:
+                axis.set_minor_formatter(NullFormatter())
+            return
+        if high < 3 * low:
+            axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        elif high < 100 * low:
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axis.set_minor_formatter(NullFormatter())
+    elif not (1e3 < size < 1e8 and high - low > 1e-4 * size):
+        return
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}".replace("-", "−")))
+
+
+def whole_ticks(axis: Any) -> None:
+    """Ticks for a count."""
+    if axis.get_scale() == "linear":
+        axis.set_major_locator(
+            MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
+        )
+
+
+def named_ticks(axis: Any, names: list[str], longest: int = 28, every: int = 1) -> None:
+    """Ticks at 0, 1, 2, ... that carry the user's names."""
+    axis.set_ticks(range(0, len(names), every))
+    shown = zip(axis.get_ticklabels(), names[::every], strict=True)
+    axis.set_ticklabels([as_typed(text, name, longest).get_text() for text, name in shown])
+
+
+@functools.cache
+def _wide_fonts() -> list[str]:
+    """Installed fonts for the scripts that Matplotlib's own lacks."""
+    names = {font.name for font in font_manager.fontManager.ttflist}
+    return sorted(name for name in names if any(mark in name for mark in WIDE_FONTS))[:4]
