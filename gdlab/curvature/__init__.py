@@ -1,0 +1,23 @@
+"""Second derivatives, and what they tell: safe rates, troublesome columns, and true minima."""
+
+from gdlab.curvature.columns import Blame, blame
+from gdlab.curvature.minima import verify
+from gdlab.curvature.rates import METHODS, edge, fastest, steps_needed
+from gdlab.curvature.spectra import Spectrum, hessian, sharpness, spectrum
+from gdlab.curvature.verdicts import Shape, Verdicts
+
+__all__ = [
+    "METHODS",
+    "Blame",
+    "Shape",
+    "Spectrum",
+    "Verdicts",
+    "blame",
+    "edge",
+    "fastest",
+    "hessian",
+    "sharpness",
+    "spectrum",
+    "steps_needed",
+    "verify",
+]

@@ -1,0 +1,175 @@
+"""Verdicts from Hessian-vector products alone, for problems with many parameters."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gdlab.curvature.newton import (
+    MOST_ROUNDINGS,
+    NOISE_MARGIN,
+    Points,
+    dot,
+    largest,
+    length,
+    ratio,
+    scatter,
+    settled_sizes,
+)
+from gdlab.curvature.probe import Probe
+from gdlab.curvature.smooth import MOST_CURVATURE_CHANGE, small_moves
+from gdlab.curvature.verdicts import Shape, Verdicts
+
+SCREENING_STEPS = 40
+BALANCING_ROUNDS = 24
+MOST_SOLVER_STEPS = 2000
+MOST_SOLVER_WORK = 2**33
+
+
+class Undecided(Exception):
+    """The point is no minimum, or cannot be shown to be one."""
+
+    def __init__(self, shape: Shape) -> None:
+        self.shape = shape
+
+
+def plain_slopes(probe: Probe, points: Points) -> np.ndarray:
+    """An error above the accepted one where a few products show that; elsewhere zero.
+
+    Each step of conjugate gradients is longer than the last and shorter than Newton's. So once it
+    leaves the accepted radius, with the loss still falling, the minimum is outside too.
+    """
+    n, d = points.x.shape
+    size = length(np.maximum(np.abs(points.x), points.start))
+    radius, error = 2 * points.accept * size, np.zeros(n)
+    step, stiffest = np.zeros((n, d)), np.zeros(n)
+    residual, direction = -points.gradient, -points.gradient
+    live = np.flatnonzero((length(residual) > 0) & (radius > 0))
+    for _ in range(min(d // 4, SCREENING_STEPS)):
+        if not live.size:
+            break
+        unit = direction[live] / length(direction[live])[:, None]
+        product = probe(points.x[live], unit).product
+        curvature, before = dot(unit, product), dot(residual[live], residual[live])
+        stiffest[live] = np.fmax(stiffest[live], length(product))
+        advance = np.where(curvature > 0, dot(residual[live], unit) / curvature, size[live])
+        step[live] += advance[:, None] * unit
+        residual[live] -= advance[:, None] * product
+        after = dot(residual[live], residual[live])
+        direction[live] = residual[live] + (after / before)[:, None] * direction[live]
+        live = live[(length(step[live]) <= radius[live]) & (after > 0)]
+    out = np.flatnonzero(length(step) > radius)
+    if out.size:
+        unit = step[out] / length(step[out])[:, None]
+        slope = dot(probe(points.x[out] + radius[out, None] * unit).gradient, unit)
+        root = np.sqrt(stiffest[out])[:, None]
+        falls = out[slope < -NOISE_MARGIN * (points[out].rounding(root) * root)[:, 0]]
+        error[falls] = length(step[falls]) / size[falls]
+    return error
+
+
+def judge_large(probe: Probe, point: Points) -> Verdicts:
+    """The verdict on one point. Only a bowl, or a straight valley, can be confirmed."""
+    try:
+        return Verdicts.by_error(np.array([_error(probe, point)]), point.accept)
+    except Undecided as undecided:
+        return Verdicts(np.array([np.inf]), np.array([undecided.shape], np.int8))
+
+
+def _error(probe: Probe, point: Points) -> float:
+    x, gradient, eps = point.x[0], point.gradient[0], point.eps
+    root = _balance(probe, x)
+    if not root.any():
+        raise Undecided(Shape.UNKNOWN)
+    scale = np.where(root > 0, root, root.max())
+    most_steps = int(np.clip(MOST_SOLVER_WORK // probe.footprint, 100, MOST_SOLVER_STEPS))
+
+    def product(v: np.ndarray, move: np.ndarray | float = 0.0) -> np.ndarray:
+        return probe(x + move, v / scale).product / scale
+
+    def solve(target: np.ndarray, tolerance: float) -> np.ndarray:
+        return _conjugate_gradients(product, target, tolerance, most_steps, eps)
+
+    guess = -gradient / scale**2
+    moves = small_moves(probe, point, root[None], guess[None])[0]
+    noise = probe(x + moves).gradient - gradient - probe(x, moves).product
+    noise = np.abs(noise).max(axis=0) / scale
+    rounding = point.rounding(root)[0, 0]
+    if not noise.max() <= MOST_ROUNDINGS * (rounding + eps * length(moves[0] * scale)):
+        raise Undecided(Shape.UNKNOWN)
+    slopes = gradient / scale
+    step = -solve(slopes, 2 * length(noise) + 64 * eps * length(slopes)) / scale
+    # The solver stops at the noise of the whole, which may hide one small parameter's error.
+    alone = np.maximum(np.abs(slopes) - 16 * np.maximum(noise, eps * np.abs(x) * root), 0) / scale
+    blur = NOISE_MARGIN * length(noise) / scale
+    sizes = settled_sizes(point, step[None], blur)[0]
+    measures = np.maximum(sizes, eps**0.5 * np.abs(sizes * root).max() * (root > 0) / scale)
+    error = float(largest(ratio(np.maximum(np.abs(step) - blur, alone), measures)))
+    if not error <= point.accept:
+        return error
+
+    # Solving H v = H test meets any downward curvature, and leaves the flat part of the test.
+    test = scatter(1, len(x))[0]
+    image = product(test)
+    precise = 64 * eps * length(image)
+    flat = test - solve(image, precise)
+    for move in (moves[0], moves[2], 4 * step):
+        change = solve(product(test, move) - image, max(precise, 1e-3 * eps**0.5))
+        if not np.abs(change).max() <= MOST_CURVATURE_CHANGE:
+            raise Undecided(Shape.UNKNOWN)
+    if np.abs(flat).max() > 0.01:
+        _check_straight_valley(probe, point, flat / scale, root)
+    return error
+
+
+def _check_straight_valley(probe: Probe, point: Points, flat: np.ndarray, root: np.ndarray) -> None:
+    """The gradient must follow the model along a flat direction, however far."""
+    x, eps = point.x[0], point.eps
+    flat = flat / np.abs(flat).max()
+    extent = max(np.abs(x).max(), point.start.max()) or 1.0
+    for distance in np.outer(extent * np.geomspace(1e-3, 1e3, 7), [1, -1]).ravel():
+        move = probe.rounded(x + distance * flat) - x
+        loss, gradient, _ = probe(x + move)
+        bend = probe(x, move).product
+        blur = MOST_ROUNDINGS * (point.rounding(root)[0, 0] + eps * length(move * root))
+        is_straight = (np.abs(gradient - point.gradient[0] - bend) <= blur * root).all()
+        rise = loss - point.loss[0] - (point.gradient[0] + bend / 2) @ move
+        if not (is_straight and abs(rise) <= blur * (blur + np.abs(point.loss[0]) ** 0.5)):
+            raise Undecided(Shape.UNKNOWN)
+
+
+def _balance(probe: Probe, x: np.ndarray) -> np.ndarray:
+    """A stand-in for √|Hᵢᵢ|: the scales that give each row of the Hessian a length near 1."""
+    random, scale = np.random.default_rng(0), np.ones(len(x))
+    for _ in range(BALANCING_ROUNDS):
+        rows = probe(x, random.normal(size=(4, len(x))) / scale).product / scale
+        lengths = length(rows.T) / 2
+        if not np.isfinite(lengths).all():
+            raise Undecided(Shape.UNKNOWN)
+        scale *= np.sqrt(np.where(lengths > 0, lengths, 1))
+        if lengths.max() < 8 and np.median(lengths[lengths > 0] if lengths.any() else 1) > 0.5:
+            if (lengths[lengths > 0] > 1 / 64).all():
+                break
+    return np.where(lengths > 0, scale, 0)
+
+
+def _conjugate_gradients(
+    product: Callable[[np.ndarray], np.ndarray],
+    target: np.ndarray,
+    tolerance: float,
+    most_steps: int,
+    eps: float,
+) -> np.ndarray:
+    solution, residual, direction = np.zeros_like(target), target, target
+    for _ in range(most_steps):
+        before = residual @ residual
+        if before <= tolerance**2:
+            return solution
+        unit = direction / length(direction)
+        image = product(unit)
+        curvature = unit @ image
+        if not curvature > 0:
+            raise Undecided(Shape.SADDLE if curvature < -(eps**0.5) else Shape.UNKNOWN)
+        advance = residual @ unit / curvature
+        solution, residual = solution + advance * unit, residual - advance * image
+        direction = residual + (residual @ residual) / before * direction
+    raise Undecided(Shape.UNKNOWN)

@@ -1,0 +1,155 @@
+"""The quadratic model around each of some points, in units that rescaling cannot change.
+
+Each parameter is measured in units of 1 / √|Hᵢᵢ|, so the Hessian has ones on its diagonal. A
+length in those units is the square root of a loss. Arrays have a leading axis of points; the
+Hessian's may be 1, when they share it.
+"""
+
+import functools
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+NOISE_MARGIN = 4
+MOST_ROUNDINGS = 1000  # Gradient noise above so many roundings is taken for a real feature.
+COUPLED_SHARE = 1e-4
+
+
+@dataclass(frozen=True)
+class Points:
+    """Candidates for a minimum, with the accuracy that is asked of them."""
+
+    x: np.ndarray
+    start: np.ndarray  # |x0|, which is the only scale of a parameter that tends to zero.
+    loss: np.ndarray
+    gradient: np.ndarray
+    eps: float
+    accept: float
+
+    def __getitem__(self, index: np.ndarray | slice) -> Self:
+        arrays = self.x[index], self.start[index], self.loss[index], self.gradient[index]
+        return type(self)(*arrays, self.eps, self.accept)
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    @property
+    def reach(self) -> float:
+        """The relative radius within which the loss is examined."""
+        return max(self.accept, self.eps**0.5)
+
+    @property
+    def jitter(self) -> float:
+        """A relative move that changes every rounding, and nothing else."""
+        return self.eps**0.75
+
+    def sizes(self, step: np.ndarray) -> np.ndarray:
+        """Each parameter's size: that of its start, if it may be on its way to zero."""
+        size = np.abs(self.x)
+        may_vanish = size <= np.maximum(16 * np.abs(step), MOST_ROUNDINGS * self.eps * self.start)
+        return np.where(may_vanish, np.maximum(size, self.start), size)
+
+    def rounding(self, root: np.ndarray) -> np.ndarray:
+        """One rounding of the numbers behind the gradient, as a scaled length. `root` is √|Hᵢᵢ|."""
+        return self.eps * (length(root * self.x) + np.sqrt(np.abs(self.loss)))[:, None]
+
+
+class Model:
+    """A Hessian along its own axes. Only those marked `firm` take part in a Newton step."""
+
+    def __init__(self, hessian: np.ndarray, root: np.ndarray, eps: float) -> None:
+        self.hessian, self.root = hessian, root
+        self.scale = np.where(root > 0, root, 1.0)
+        self.scaled = self.scaling(hessian)
+        self.values, axes = np.linalg.eigh(np.where(np.isfinite(self.scaled), self.scaled, 0))
+        self.axes = axes / self.scale[:, :, None]  # As columns, in the parameters' own units.
+        self.softest = eps ** (2 / 3)
+        self.firm = self.values > self.softest
+
+    def __getitem__(self, index: np.ndarray | slice) -> Self:
+        if len(self.values) == 1:
+            return self
+        part = object.__new__(type(self))
+        vars(part).update({k: v[index] if np.ndim(v) else v for k, v in vars(self).items()})
+        return part
+
+    def scaling(self, hessian: np.ndarray) -> np.ndarray:
+        return hessian / self.scale[:, :, None] / self.scale[:, None, :]
+
+    def slopes(self, gradients: np.ndarray) -> np.ndarray:
+        """Gradients (n, ..., d), along the axes."""
+        return times(gradients, self.axes)
+
+    def step(self, gradients: np.ndarray) -> np.ndarray:
+        """The Newton step for each of the gradients (n, ..., d)."""
+        inverse = np.where(self.firm, -1 / self.values, 0)
+        return times(self.slopes(gradients), (self.axes * inverse[:, None, :]).mT)
+
+    def measures(self, sizes: np.ndarray, eps: float) -> np.ndarray:
+        """What each parameter's error is relative to: its size, unless others drown it."""
+        scaled = sizes * self.root
+        coupled = COUPLED_SHARE * times(scaled, np.minimum(np.abs(self.scaled), 1))
+        drowned = np.fmax(coupled, eps * length(scaled)[:, None])
+        return np.maximum(sizes, np.where(self.root > 0, drowned / self.scale, 0))
+
+    def error(self, points: Points, noise: np.ndarray | None = None) -> np.ndarray:
+        """The relative length of the Newton step, less what samples of gradient noise explain."""
+        step = self.step(points.gradient)
+        blur = 0.0 if noise is None else NOISE_MARGIN * np.abs(self.step(noise)).max(axis=1)
+        measures = self.measures(settled_sizes(points, step, blur), points.eps)
+        error = largest(ratio(np.abs(step) - blur, measures))
+        if noise is None:
+            return error
+        # Noise along a soft axis blurs every parameter, and must not excuse a firm axis.
+        slopes = np.where(self.firm, self.clear_slopes(points, noise) / self.values, 0)
+        return np.maximum(error, ratio(length(slopes), length(measures * self.root)))
+
+    def clear_slopes(self, points: Points, noise: np.ndarray) -> np.ndarray:
+        """The size of the slope along each axis, beyond the noise."""
+        blur = NOISE_MARGIN * np.abs(self.slopes(noise)).max(axis=1)
+        return np.maximum(np.abs(self.slopes(points.gradient)) - blur, 0)
+
+
+def settled_sizes(points: Points, step: np.ndarray, blur: np.ndarray | float) -> np.ndarray:
+    """Each parameter's size: that of its start, if the Newton step takes it to zero."""
+    size = np.abs(points.x)
+    vanishes = np.abs(points.x + step) <= min(100 * points.reach, 0.1) * size + blur
+    return np.where(vanishes, np.maximum(size, points.start), size)
+
+
+def diagonal_root(hessian: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.abs(np.diagonal(hessian, axis1=-2, axis2=-1)))
+
+
+def times(vectors: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+    """Each point's row vectors (n, ..., d) times its matrix."""
+    rows = vectors.reshape(len(matrices), -1, vectors.shape[-1])
+    return (rows @ matrices).reshape(*vectors.shape[:-1], matrices.shape[-1])
+
+
+def dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.einsum("...i,...i->...", a, b)
+
+
+def length(vectors: np.ndarray) -> np.ndarray:
+    return np.sqrt(dot(vectors, vectors))
+
+
+def largest(values: np.ndarray) -> np.ndarray:
+    """The maximum over the last axis. NumPy's own is slow over a short one."""
+    if values.shape[-1] > 8 or values.size < 256:
+        return values.max(axis=-1)
+    return functools.reduce(np.maximum, np.moveaxis(values, -1, 0))
+
+
+def ratio(amount: np.ndarray, measure: np.ndarray) -> np.ndarray:
+    """amount / measure, where nothing is nothing in any measure."""
+    return np.where(amount <= 0, 0.0, amount / measure)
+
+
+@functools.lru_cache(maxsize=8)
+def scatter(count: int, d: int) -> np.ndarray:
+    """Fixed random vectors, with no entry near zero."""
+    random = np.random.default_rng(d)
+    return random.choice([-1, 1], (count, d)) * random.uniform(0.5, 1, (count, d))

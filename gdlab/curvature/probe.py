@@ -1,0 +1,81 @@
+"""The one compiled function behind all curvature: loss, gradient and a Hessian-vector product."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gdlab.problems.objective import Objective, precision
+
+NUMBERS_A_CALL = 2**19  # What one call computes, so that it stays near the cache.
+BATCH_SIZES = (32, 2048)  # Few, since each is compiled.
+KEPT_ON_DEVICE_FROM = 2**14
+
+
+class Probed(NamedTuple):
+    loss: np.ndarray
+    gradient: np.ndarray
+    product: np.ndarray
+
+
+class Probe:
+    """An objective, evaluated in its own precision at any array of points. Results are float64."""
+
+    def __init__(self, objective: Objective, x: np.ndarray) -> None:
+        self.dtype = np.dtype(np.float32 if x.dtype == np.float32 else np.float64)
+        self.eps = float(np.finfo(self.dtype).eps)
+        self.footprint = objective.footprint + x.shape[-1]
+        most = max(1, NUMBERS_A_CALL // self.footprint)
+        self._sizes = [min(size, most) for size in BATCH_SIZES]
+        if objective.footprint > KEPT_ON_DEVICE_FROM:
+            with precision(self.dtype):
+                objective = jax.device_put(objective)
+        self._objective = objective
+
+    def __call__(self, points: np.ndarray, directions: np.ndarray | float = 0.0) -> Probed:
+        """The loss and gradient at each point, and the Hessian there times each direction."""
+        *shape, d = np.broadcast(points, directions).shape
+        inputs = np.empty((*shape, 2, d), self.dtype)
+        inputs[..., 0, :], inputs[..., 1, :] = points, directions
+        outputs = self._in_batches(inputs.reshape(-1, 2, d)).reshape(*shape, 2 * d + 1)
+        return Probed(outputs[..., 0], outputs[..., 1 : d + 1], outputs[..., d + 1 :])
+
+    def with_hessians(self, points: np.ndarray) -> Probed:
+        """As a call, with the whole Hessian in place of a product."""
+        loss, gradient, rows = self(points[..., None, :], np.eye(points.shape[-1]))
+        return Probed(loss[..., 0], gradient[..., 0, :], (rows + rows.mT) / 2)
+
+    def rounded(self, points: np.ndarray) -> np.ndarray:
+        """The points as the objective will see them."""
+        return points.astype(self.dtype, copy=False).astype(np.float64, copy=False)
+
+    def _in_batches(self, inputs: np.ndarray) -> np.ndarray:
+        count, _, d = inputs.shape
+        small, large = self._sizes
+        size = small if count <= 8 * small and count < large else large
+        if count % size:
+            inputs = np.concatenate([inputs, inputs[-1:].repeat(-count % size, axis=0)])
+        outputs = np.empty((len(inputs), 2 * d + 1))
+        with precision(self.dtype):
+            for first in range(0, count, size):
+                batch = slice(first, first + size)
+                outputs[batch] = _evaluate(self._objective, inputs[batch])
+        return outputs[:count]
+
+
+@jax.jit
+def _evaluate(objective: Objective, inputs: jax.Array) -> jax.Array:
+    loss_and_gradient = jax.value_and_grad(objective)
+
+    def one(pair: jax.Array) -> jax.Array:
+        x, direction = pair
+        if any(name.startswith("custom_vjp") for name in objective.loss.graph.primitives):
+            # Such a rule has no forward mode. The Hessian is symmetric, so reverse mode will do.
+            (loss, gradient), pull = jax.vjp(loss_and_gradient, x)
+            (product,) = pull((jnp.zeros_like(loss), direction))
+        else:
+            (loss, gradient), (_, product) = jax.jvp(loss_and_gradient, (x,), (direction,))
+        return jnp.concatenate([loss[None], gradient, product])
+
+    return one(inputs[0])[None] if len(inputs) == 1 else jax.vmap(one)(inputs)

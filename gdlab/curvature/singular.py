@@ -1,0 +1,61 @@
+"""Verdicts where curvature does not decide: flat valleys, x⁴, inflections, plateaus and kinks."""
+
+import numpy as np
+
+from gdlab.curvature.kinks import kink_error
+from gdlab.curvature.newton import MOST_ROUNDINGS, Model, Points, diagonal_root, scatter, times
+from gdlab.curvature.probe import Probe
+from gdlab.curvature.rays import judge_rays
+from gdlab.curvature.verdicts import Shape, Verdicts
+
+MOST_CURVATURE_SPREAD = 0.25
+
+
+def judge_singular(
+    probe: Probe, points: Points, hessian: np.ndarray, sizes: np.ndarray
+) -> Verdicts:
+    """Newton's step judges the axes whose curvature is steady nearby, and rays judge the rest."""
+    model, is_kink, is_saddle = _steady_model(probe, points, hessian, sizes)
+    moves = points.jitter * sizes[:, None] * scatter(4, sizes.shape[1])
+    moves = probe.rounded(points.x[:, None] + moves) - points.x[:, None]
+    noise = probe(points.x[:, None] + moves).gradient - points.gradient[:, None]
+    noise = np.nan_to_num(noise - times(moves, np.nan_to_num(hessian, posinf=0, neginf=0)))
+    verdicts = Verdicts.by_error(model.error(points, noise), points.accept)
+    is_near = verdicts.shape == Shape.MINIMUM
+    verdicts.refuse(is_near & is_saddle, Shape.SADDLE)
+
+    soft = np.where(is_near & ~is_saddle, np.sum(~model.firm, axis=1), 0)
+    for count in np.unique(soft[soft > 0]):
+        group = np.flatnonzero(soft == count)
+        error, shape = judge_rays(probe, points[group], model[group], sizes[group])
+        verdicts.put(group, Verdicts(np.maximum(error, verdicts.error[group]), shape))
+    if sizes.shape[1] > 1:
+        for i in np.flatnonzero(is_kink & (verdicts.shape == Shape.MINIMUM)):
+            one = slice(i, i + 1)
+            verdicts.put(one, kink_error(probe, points[one], sizes[i], verdicts.error[i]))
+    return verdicts
+
+
+def _steady_model(
+    probe: Probe, points: Points, hessian: np.ndarray, sizes: np.ndarray
+) -> tuple[Model, np.ndarray, np.ndarray]:
+    """The model of each point's neighbourhood; whether it holds a kink; whether it curves down."""
+    radius = np.where(sizes > 0, 2 * points.eps**0.5 * sizes, points.eps**2)
+    moves = radius[:, None] * scatter(1, sizes.shape[1]) * [[1], [-1]]
+    _, gradients, hessians = probe.with_hessians(points.x[:, None] + moves)
+    hessians = np.concatenate([hessian[:, None], hessians], axis=1)
+    hessians[~np.isfinite(hessians)] = 0
+    root = diagonal_root(hessians).max(axis=1)
+    model = Model(hessians.mean(axis=1), root, points.eps)
+
+    explained = 2 * times(radius, np.abs(hessians).max(axis=1))
+    explained += MOST_ROUNDINGS * points.rounding(root) * diagonal_root(hessians).min(axis=1)
+    is_kink = (np.abs(gradients - points.gradient[:, None]) > explained[:, None]).any(axis=(1, 2))
+
+    along = np.einsum("nij,nkij->nkj", model.axes, hessians @ model.axes[:, None])
+    is_steady = np.ptp(along, axis=1) <= MOST_CURVATURE_SPREAD * np.abs(model.values)
+    is_steady &= ~is_kink[:, None]
+    model.firm &= is_steady
+    # Beside a curved valley the floor seems to bend down, by as much as the point is off it.
+    is_saddle = (is_steady & (model.values < -(points.reach**0.5))).any(axis=1)
+    return model, is_kink, is_saddle

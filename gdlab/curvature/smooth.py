@@ -1,0 +1,111 @@
+"""The common verdicts, from one Newton step: a round bowl, or plainly not there yet."""
+
+import numpy as np
+
+from gdlab.curvature.newton import (
+    MOST_ROUNDINGS,
+    NOISE_MARGIN,
+    Model,
+    Points,
+    diagonal_root,
+    dot,
+    largest,
+    length,
+    ratio,
+    scatter,
+    times,
+)
+from gdlab.curvature.probe import Probe
+from gdlab.curvature.singular import judge_singular
+from gdlab.curvature.verdicts import Shape, Verdicts
+
+MOST_CURVATURE_CHANGE = 0.25
+
+
+def judge_quadratic(probe: Probe, points: Points, model: Model) -> Verdicts:
+    """For a convex quadratic, whose model is exact."""
+    error = model.error(points)
+    unsure = error > 16 * points.eps
+    if model.firm.all():  # Noise cannot excuse a gradient that is larger than any noise.
+        most_noise = NOISE_MARGIN * MOST_ROUNDINGS * points.rounding(model.root)[:, 0]
+        unsure &= largest(np.abs(points.gradient) / model.scale) <= most_noise
+    else:
+        unsure[:] = True
+    if unsure.any():
+        some = points[unsure]
+        moves = small_moves(probe, some, model.root, model.step(some.gradient))
+        noise = probe(some.x[:, None] + moves).gradient - some.gradient[:, None]
+        noise -= times(moves, model.hessian)
+        error[unsure] = np.maximum(model.error(some, noise), _flat_error(some, model, noise))
+    return Verdicts.by_error(error, points.accept)
+
+
+def judge_smooth(probe: Probe, points: Points, hessian: np.ndarray) -> Verdicts:
+    """For any loss. Whatever a Newton step cannot settle goes on to `judge_singular`."""
+    model = Model(hessian, diagonal_root(hessian), points.eps)
+    # Curvature counts by its size, so that this step leads downhill anywhere.
+    slopes = model.slopes(points.gradient) / np.maximum(np.abs(model.values), model.softest)
+    step = -times(slopes, model.axes.mT)
+    sizes = points.sizes(step)
+    measures = model.measures(sizes, points.eps)
+    error = largest(ratio(np.abs(step), measures))
+    verdicts = Verdicts.by_error(error, points.accept)
+
+    noise_reach = NOISE_MARGIN * MOST_ROUNDINGS * points.rounding(model.root)[:, 0]
+    near = np.maximum(points.accept * length(measures * model.root), noise_reach)
+    is_near = -dot(points.gradient, step) <= near**2 * np.abs(model.values).max(axis=1)
+    settled = np.zeros(len(points), bool)
+    far = np.flatnonzero(~is_near & (error > points.accept))
+    if far.size:
+        # Beside a kink the step is long although the minimum is near, but the slope soon turns.
+        move = step[far] * (points.accept / np.minimum(error[far], 1 / points.eps))[:, None]
+        settled[far] = dot(probe(points.x[far] + move).gradient, move) < 0
+    bowls = np.flatnonzero((is_near | (error <= points.accept)) & model.firm.all(axis=1))
+    if bowls.size:
+        error, settled[bowls] = _bowl_error(probe, points[bowls], model[bowls], step[bowls])
+        verdicts.put(bowls, Verdicts.by_error(error, points.accept))
+    rest = np.flatnonzero(~settled)
+    if rest.size:
+        verdicts.put(rest, judge_singular(probe, points[rest], hessian[rest], sizes[rest]))
+    verdicts.refuse(np.isnan(verdicts.error), Shape.UNKNOWN)
+    return verdicts
+
+
+def small_moves(probe: Probe, points: Points, root: np.ndarray, step: np.ndarray) -> np.ndarray:
+    """Four moves (n, 4, d) from each point, in opposite pairs, that show the gradient's noise."""
+    least = np.where(root > 0, 64 * points.rounding(root) / root, 0)
+    radius = points.jitter * points.sizes(step) + least
+    pair = scatter(2, radius.shape[1])
+    moves = np.where(radius > 0, radius, points.eps**2)[:, None] * np.concatenate([pair, -pair])
+    return probe.rounded(points.x[:, None] + moves) - points.x[:, None]
+
+
+def _bowl_error(
+    probe: Probe, points: Points, model: Model, step: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The error, and whether the model holds all around and past the minimum that it predicts."""
+    moves = small_moves(probe, points, model.root, step)
+    moves = np.concatenate([moves, 4 * step[:, None]], axis=1)
+    tests = times(np.broadcast_to(scatter(5, moves.shape[2]), moves.shape), model.axes.mT)
+    _, gradients, products = probe(points.x[:, None] + moves, tests)
+    changes = model.slopes(products - times(tests, model.hessian)) / model.values[:, None]
+    noise = (gradients - points.gradient[:, None] - times(moves, model.hessian))[:, :4]
+    most_noise = MOST_ROUNDINGS * points.rounding(model.root) * model.root
+    is_steady = np.abs(changes).max(axis=(1, 2)) <= MOST_CURVATURE_CHANGE
+    # Where every number is zero there is no rounding, yet the moves themselves may be rounded.
+    most_noise = most_noise + points.jitter * times(np.abs(moves[:, 0]), np.abs(model.hessian))
+    is_smooth = (np.abs(noise) <= most_noise[:, None]).all(axis=(1, 2))
+    return model.error(points, noise), is_steady & is_smooth
+
+
+def _flat_error(points: Points, model: Model, noise: np.ndarray) -> np.ndarray | float:
+    """The error along the axes that the Newton step leaves out."""
+    if model.firm.all():
+        return 0.0
+    # The axes are rounded, so each picks up a little of the others' slopes and of the residual.
+    step = model.step(points.gradient)
+    leak = 8 * points.eps * (length(step * model.root) + np.sqrt(np.abs(points.loss)))
+    slopes = np.maximum(model.clear_slopes(points, noise) - leak[:, None], 0)
+    is_curved = model.values > 64 * points.eps
+    distances = np.where(model.firm, 0, ratio(slopes, np.where(is_curved, model.values, 0)))
+    return ratio(length(distances), length(points.sizes(step) * model.root))
