@@ -1,0 +1,251 @@
+"""The one step function, and the loop that takes a tile of runs through it in lockstep."""
+
+import dataclasses
+import enum
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from gdlab.engine.batches import step_key
+from gdlab.engine.rule import Rule
+from gdlab.problems.objective import Objective
+from gdlab.problems.problem import Rows
+from gdlab.problems.tracing import Traced
+
+ROUNDING_MOVE = 4  # In units of eps: a move this small, relative to x, makes a candidate.
+
+
+class Event(enum.IntEnum):
+    """Why a run has left the loop before it was told to pause."""
+
+    NONE = 0
+    NOT_FINITE = 1
+    GOAL = 2
+    CANDIDATE = 3
+
+
+class Runs(NamedTuple):
+    """Where runs are. `loss` is the last finite one, and `gradient` is at `x`."""
+
+    x: Any
+    previous: Any
+    gradient: Any
+    state: Any
+    loss: Any
+    step: Any
+    event: Any
+
+
+class Orders(NamedTuple):
+    """What each run is to do."""
+
+    pause_at: Any
+    watch_from: Any  # No candidate for convergence before this step.
+    small_gradient: Any
+    values: dict[str, Any]  # The swept hyperparameters, and the seed if that differs.
+
+
+class Shared(NamedTuple):
+    """What the runs have in common. New values need no new compilation."""
+
+    values: dict[str, Any]
+    first_step: Any
+    objective: Objective | None
+    noisy_losses: list[Traced]  # For a whole batch and, if an epoch ends with one, a short batch.
+    rows: Rows
+    per_epoch: Any
+    target_loss: Any
+    until: Traced | None
+
+
+class Stretch(NamedTuple):
+    """The steps of one call."""
+
+    start: Any
+    end: Any
+    marks: Any  # The steps to record.
+    indices: Any  # The rows for each step from `start` to `end`.
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """What is fixed at compilation."""
+
+    rule: Rule
+    width: int  # Runs in a tile.
+    lanes_last: bool  # Store tiny parameters with the run axis last, to vectorise over runs.
+    watches: bool  # Leave the loop at a candidate for convergence.
+    takes_key: bool
+    short_size: int
+    own_batches: bool  # Each run has its own rows, since seeds differ.
+    gathers_ahead: bool  # Fetch the rows for all the steps before the loop.
+    recorded: tuple[str, ...]
+    records_score: bool  # Record the loss over all rows, in place of the batch's.
+
+
+def advance(plan: Plan, shared: Shared, runs: Runs, orders: Orders, stretch: Stretch) -> Any:
+    """The runs at the end of the stretch, and what they recorded at its marks."""
+    axis = -1 if plan.lanes_last else 0
+    batches = stretch.indices
+    if plan.gathers_ahead:
+        batches = jax.tree.map(lambda array: _rows_at(array, stretch.indices), shared.rows)
+
+    def each(function: Callable[..., Any], *axes: Any) -> Callable[..., Any]:
+        return function if plan.width == 1 else jax.vmap(function, axes, axis)
+
+    def step_until(end: Any, t: Any, runs: Runs) -> tuple[Any, Runs]:
+        def step(carry: tuple[Any, Runs]) -> tuple[Any, Runs]:
+            t, runs = carry
+            now, then = (
+                jax.tree.map(functools.partial(_at, index=index), batches)
+                for index in (t - stretch.start, t + 1 - stretch.start)
+            )
+            own = 0 if plan.own_batches else None
+            one = each(functools.partial(_step, plan, shared, t), axis, 0, own, own)
+            return t + 1, one(runs, orders, now, then)
+
+        return jax.lax.while_loop(lambda c: (c[0] < end) & is_busy(c[1]), step, (t, runs))
+
+    def is_busy(runs: Runs) -> jax.Array:
+        return jnp.any((runs.event == Event.NONE) & (runs.step < orders.pause_at))
+
+    def record(carry: Any) -> Any:
+        slot, t, runs, records = carry
+        t, runs = step_until(jnp.minimum(_at(stretch.marks, slot), stretch.end), t, runs)
+        records = jax.tree.map(
+            lambda all_, new: jax.lax.dynamic_update_index_in_dim(all_, new, slot, 0),
+            records,
+            observe(runs),
+        )
+        return slot + 1, t, runs, records
+
+    def observe(runs: Runs) -> dict[str, Any]:
+        return each(lambda run: _observe(plan, shared, run), axis)(runs)
+
+    if plan.width == 1:
+        runs, orders = jax.tree.map(lambda array: array[0], (runs, orders))
+    else:
+        runs = jax.tree.map(lambda array: jnp.moveaxis(array, 0, axis), runs)
+
+    records: dict[str, Any] = {}
+    if plan.recorded:
+        slots = len(stretch.marks)
+        blank = jax.tree.map(
+            lambda one: jnp.full((slots, *one.shape), -1, one.dtype), jax.eval_shape(observe, runs)
+        )
+        _, _, runs, records = jax.lax.while_loop(
+            lambda c: (c[1] < stretch.end) & is_busy(c[2]), record, (0, stretch.start, runs, blank)
+        )
+    else:
+        _, runs = step_until(stretch.end, stretch.start, runs)
+
+    if plan.width == 1:
+        return jax.tree.map(lambda array: array[None], (runs, records))
+    return (
+        jax.tree.map(lambda array: jnp.moveaxis(array, axis, 0), runs),
+        jax.tree.map(lambda array: jnp.moveaxis(array, axis or 1, 0), records),
+    )
+
+
+def _step(
+    plan: Plan, shared: Shared, t: Any, run: Runs, order: Orders, batch: Any, next_batch: Any
+) -> Runs:
+    """One run's step from t to t + 1. The step before the first only evaluates the start."""
+    values = shared.values | order.values
+    is_due = (run.step == t) & (run.event == Event.NONE) & (t < order.pause_at)
+    if plan.width == 1:  # The loop ends with its only run.
+        is_due = True
+
+    def if_due(new: Any, old: Any) -> Any:
+        return (
+            new if is_due is True else jax.tree.map(lambda a, b: jnp.where(is_due, a, b), new, old)
+        )
+
+    def this_loss(x: jax.Array) -> jax.Array:
+        return _on_batch(plan, shared, values, t, batch, lambda loss: loss)(x)
+
+    x, state = plan.rule.step(
+        values,
+        run.x,
+        run.gradient,
+        run.state,
+        t,
+        run.loss,
+        this_loss,
+        is_due & (t >= shared.first_step),
+    )
+    loss, gradient = _on_batch(plan, shared, values, t + 1, next_batch, jax.value_and_grad)(x)
+
+    size = jnp.sum(jnp.abs(x))
+    is_finite = jnp.isfinite(loss) & jnp.isfinite(size)
+    event = jnp.asarray(Event.NONE, run.event.dtype)
+    if plan.watches:
+        is_flat = jnp.sum(jnp.abs(gradient)) <= order.small_gradient
+        is_still = jnp.sum(jnp.abs(x - run.x)) <= ROUNDING_MOVE * jnp.finfo(x.dtype).eps * size
+        event = jnp.where((is_flat | is_still) & (t >= order.watch_from), Event.CANDIDATE, event)
+    if shared.target_loss is not None:
+        score = shared.objective(x) if shared.noisy_losses and shared.objective else loss
+        event = jnp.where(score <= shared.target_loss, Event.GOAL, event)
+    if shared.until is not None:
+        event = jnp.where(shared.until(x), Event.GOAL, event)
+    event = jnp.where(is_finite, event, Event.NOT_FINITE).astype(run.event.dtype)
+    return Runs(
+        x,
+        if_due(run.x, run.previous),
+        if_due(gradient, run.gradient) if shared.noisy_losses else gradient,
+        state,
+        jnp.where(is_due & (is_finite | (t < shared.first_step)), loss, run.loss),
+        run.step + is_due,
+        if_due(event, run.event),
+    )
+
+
+def _on_batch(plan: Plan, shared: Shared, values: Any, step: Any, batch: Any, wrap: Any) -> Any:
+    """`wrap` of the loss, as a function of x alone, on this step's rows and with its key."""
+    if not shared.noisy_losses:
+        return wrap(shared.objective)
+    key = [step_key(values["seed"], step)] if plan.takes_key else []
+    rows = shared.rows
+    if batch is not None:
+        rows = batch if plan.gathers_ahead else jax.tree.map(lambda a: _rows_at(a, batch), rows)
+
+    def whole(x: jax.Array) -> Any:
+        return wrap(lambda x: shared.noisy_losses[0](x, rows, *key))(x)
+
+    def short(x: jax.Array) -> Any:
+        few = jax.tree.map(lambda array: array[: plan.short_size], rows)
+        return wrap(lambda x: shared.noisy_losses[1](x, few, *key))(x)
+
+    if not plan.short_size:
+        return whole
+    return lambda x: jax.lax.cond((step + 1) % shared.per_epoch == 0, short, whole, x)
+
+
+def _observe(plan: Plan, shared: Shared, run: Runs) -> dict[str, Any]:
+    loss, gradient = run.loss, run.gradient
+    if plan.records_score and shared.objective is not None:
+        loss, gradient = jax.value_and_grad(shared.objective)(run.x)
+    seen = {
+        "step": jnp.where(run.event == Event.NOT_FINITE, -1, run.step),
+        "loss": loss,
+        "grad_norm": jnp.linalg.norm(gradient),
+    }
+    if "path" in plan.recorded:
+        seen["path"] = run.x
+    if "leaf_norms" in plan.recorded:
+        leaves = plan.rule.layout.split(jnp.stack([run.gradient, run.x - run.previous]))
+        seen["leaf_norms"] = jnp.stack(
+            [jnp.linalg.norm(a.reshape(2, -1), axis=1) for a in leaves], 1
+        )
+    return seen
+
+
+def _at(array: jax.Array, index: Any) -> jax.Array:
+    return jax.lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
+
+
+def _rows_at(array: jax.Array, indices: jax.Array) -> jax.Array:
+    return array.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)

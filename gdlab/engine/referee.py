@@ -1,0 +1,198 @@
+"""When a run is over, and with which status.
+
+The compiled loop only raises events. Everything here depends on a run's own steps, never on its
+tile, so a run in a sweep gets the verdict that it would get alone.
+"""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from gdlab import curvature
+from gdlab.engine.kernel import ROUNDING_MOVE, Event, Orders, Runs
+from gdlab.engine.outcome import Status
+from gdlab.engine.program import Program
+
+DEFAULT_TOL = {"float64": 1e-14, "float32": 5e-6}
+NEVER = np.iinfo(np.int32).max
+PLAIN_GROWTH = 1e6  # Growth by this factor needs no look ahead.
+WINDOWS_AHEAD = 8
+
+# The loss and the gradient's size, for some rows, after each window of further steps.
+LookAhead = Callable[[np.ndarray, int], Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]]
+
+
+def pauses(first: int, budget: int, early_stop: bool) -> np.ndarray:
+    """The steps at which a run is compared with where it was at the pause before.
+
+    Gaps are multiples of 12 or 60, so that a short cycle returns to the same point.
+    """
+    length = budget - first
+    last = max(0, length - (60 if length >= 120 else 12 if length >= 24 else 2))
+    doubling = [12, *(60 << k for k in range(26))] if early_stop else []
+    return first + np.unique([0, *(n for n in doubling if 1.5 * n <= last), last, length])
+
+
+class Referee:
+    """Judges the runs of one slab, and gives them their next orders."""
+
+    def __init__(self, program: Program, runs: Runs, orders: Orders, x0: np.ndarray) -> None:
+        self.program, self.runs, self.orders, self.x0 = program, runs, orders, x0
+        job, count = program.job, len(x0)
+        self.how, self.budget = job.how, job.budget
+        self.eps = float(np.finfo(job.dtype).eps)
+        self.tol = job.how.tol or DEFAULT_TOL[job.dtype.name]
+        self.loose_tol = job.how.tol or self.eps**0.5  # For a run that can do no better.
+        self.repeats_itself = not (job.is_noisy or program.has_schedule)
+        self.pauses = pauses(program.first_step, self.budget, job.how.early_stop)
+        self.codes = np.full(count, Status.UNFINISHED.code, np.int8)
+        self.first_loss, self.first_slope = runs.loss.copy(), _size(runs.gradient)
+        self.anchor, self.anchor_loss = runs.x.copy(), runs.loss.copy()
+        self.has_returned = np.zeros(count, bool)
+        self.last_error = np.full(count, np.inf)
+        self.rejections = np.zeros(count, int)
+
+    def judge(self, rows: np.ndarray) -> np.ndarray:
+        """Settle the rows that have ended. Returns those that should go on."""
+        runs = self.runs
+        event = runs.event[rows]
+        self.codes[rows[event == Event.NOT_FINITE]] = Status.DIVERGED.code
+        self.codes[rows[event == Event.GOAL]] = Status.REACHED.code
+        rows = rows[(self.codes[rows] == Status.UNFINISHED.code) & (runs.step[rows] < self.budget)]
+        if self.how.early_stop:
+            self._judge_midway(rows)
+            rows = rows[self.codes[rows] == Status.UNFINISHED.code]
+        paused = rows[runs.step[rows] == self.orders.pause_at[rows]]
+        self.anchor[paused], self.anchor_loss[paused] = runs.x[paused], runs.loss[paused]
+        following = np.searchsorted(self.pauses, runs.step[paused], side="right")
+        self.orders.pause_at[paused] = self.pauses[following]
+        self.orders.small_gradient[paused] = self.tol * self.first_slope[paused]
+        runs.event[rows] = Event.NONE
+        return rows
+
+    def _judge_midway(self, rows: np.ndarray) -> None:
+        runs, goal = self.runs, self.how.has_goal
+        x, step = runs.x[rows], runs.step[rows]
+        has_moved = step > self.program.first_step
+        is_paused = has_moved & (step == self.orders.pause_at[rows])
+        move = self._relative_move(rows)
+        is_frozen = has_moved & (move == 0)
+        is_back, is_still = self._against_anchor(rows, exactly=goal)
+        is_back &= is_paused & self.repeats_itself
+        # With a state, such as a velocity, one return to a point can be chance.
+        is_sure = self.has_returned[rows] | (not self.program.has_state)
+        self.has_returned[rows[is_paused]] = is_back[is_paused]
+        is_stuck = is_back & is_still & is_sure
+        if self.repeats_itself and not self.program.has_state:
+            is_stuck |= is_frozen
+        is_cycling = is_back & ~is_stuck & is_sure
+        self.codes[rows[is_stuck]] = Status.STALLED.code
+        self.codes[rows[is_cycling]] = Status.CYCLING.code
+
+        is_candidate = runs.event[rows] == Event.CANDIDATE
+        is_slow = is_paused & (move <= max(self.tol, self.eps ** (2 / 3))) & (not goal)
+        if not goal:
+            is_candidate |= ~has_moved & ~runs.gradient[rows].any(axis=1)
+        is_final = is_stuck | (is_cycling & (move <= self.loose_tol))
+        asked = np.flatnonzero(is_candidate | is_slow | is_final)
+        if not len(asked):
+            return
+        rows, error = rows[asked], self._verify(x[asked], rows[asked]).error
+        no_progress = is_slow[asked] & (error >= self.last_error[rows] / 2)
+        can_do_no_better = is_final[asked] | no_progress | (is_frozen[asked] & self.repeats_itself)
+        has_arrived = error <= np.where(can_do_no_better, self.loose_tol, self.tol)
+        self.codes[rows[has_arrived]] = Status.CONVERGED.code
+        self.last_error[rows[is_slow[asked]]] = error[is_slow[asked]]
+        rejected = is_candidate[asked] & ~has_arrived
+        self._watch_later(rows[rejected], error[rejected])
+
+    def _watch_later(self, rows: np.ndarray, error: np.ndarray) -> None:
+        """A failed candidate is next heard when its gradient has shrunk as its error must."""
+        runs, orders = self.runs, self.orders
+        orders.small_gradient[rows] = _size(runs.gradient[rows]) * self.tol / error / 2
+        silence = np.where(error < 1e-3, 2 ** np.minimum(self.rejections[rows], 30) - 1, NEVER)
+        step = runs.step[rows].astype(np.int64)
+        orders.watch_from[rows] = np.minimum(step + silence, orders.pause_at[rows])
+        self.rejections[rows] += 1
+
+    def judge_at_end(self, score: np.ndarray, first_score: np.ndarray, ahead: LookAhead) -> None:
+        """Settle the runs that have used all their steps. Scores are losses over all rows."""
+        runs = self.runs
+        rows = np.flatnonzero(self.codes == Status.UNFINISHED.code)
+        if not len(rows):
+            return
+        move, slope = self._relative_move(rows), _size(runs.gradient[rows])
+        has_moved = self.budget > self.program.first_step
+        is_back, is_still = self._against_anchor(rows, exactly=False)
+        is_stalled = is_back & is_still & has_moved
+        if self.repeats_itself and self.budget - self.pauses[-2:][0] > 1:
+            self.codes[rows[is_back & ~is_still]] = Status.CYCLING.code
+        self.codes[rows[is_stalled]] = Status.STALLED.code
+
+        near = 4 * self.loose_tol
+        asked = np.flatnonzero((move <= near) | (slope <= near * self.first_slope[rows]))
+        if len(asked):
+            verdicts = self._verify(runs.x[rows[asked]], rows[asked])
+            is_trap = np.isin(verdicts.shape, [curvature.Shape.SADDLE, curvature.Shape.PLATEAU])
+            is_trapped = is_trap & (move[asked] <= self.eps ** (2 / 3)) & has_moved
+            self.codes[rows[asked[is_trapped]]] = Status.STALLED.code
+            self.codes[rows[asked[verdicts.error <= self.loose_tol]]] = Status.CONVERGED.code
+
+        rise, steepening = score[rows] - first_score[rows], slope / self.first_slope[rows]
+        is_open = self.codes[rows] == Status.UNFINISHED.code
+        distance, before = np.abs(np.stack([runs.loss, self.anchor_loss]) - self.first_loss)[
+            :, rows
+        ]
+        growth = np.minimum(np.abs(rise / first_score[rows]), steepening**2)
+        is_plain = is_open & (growth > PLAIN_GROWTH) & (distance > 2 * before)
+        if self.program.job.is_noisy:  # Its growth is not steady, and it has no batches ahead.
+            is_plain |= is_open & (growth > PLAIN_GROWTH**2)
+        self.codes[rows[is_plain | ~np.isfinite(score[rows])]] = Status.DIVERGED.code
+        if not self.program.job.is_noisy:
+            is_rising = (rise > 0) | (steepening > 100) | (runs.loss[rows] > self.anchor_loss[rows])
+            is_suspect = is_open & ~is_plain & is_rising & (steepening > 1)
+            self._look_ahead(rows[is_suspect], ahead)
+
+    def _look_ahead(self, rows: np.ndarray, ahead: LookAhead) -> None:
+        """A run is diverging if, given more steps, its loss and gradient only ever grow faster."""
+        if not len(rows):
+            return
+        loss, slope = self.runs.loss[rows], _size(self.runs.gradient[rows])
+        change, is_growing = np.zeros(len(rows)), np.ones(len(rows), bool)
+        window = 2 * int(np.clip(self.budget // 64, 1, 30))
+        for _, (new_loss, new_slope, is_finite) in zip(
+            range(WINDOWS_AHEAD), ahead(rows, window), strict=False
+        ):
+            new_change = np.abs(new_loss - loss)
+            is_growing &= ~is_finite | ((new_change > change) & (new_slope > slope))
+            loss, slope, change = new_loss, new_slope, new_change
+            if not (is_growing & is_finite).any():
+                break
+        self.codes[rows[is_growing]] = Status.DIVERGED.code
+
+    def _relative_move(self, rows: np.ndarray) -> np.ndarray:
+        x = self.runs.x[rows]
+        move = _size(x - self.runs.previous[rows])
+        return np.where(move == 0, 0, move / (_size(x) + _size(self.x0[rows])))
+
+    def _against_anchor(self, rows: np.ndarray, exactly: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Whether each run is where it was at its last pause, and whether it was there a step ago."""
+        x = self.runs.x[rows]
+        scale = 0 if exactly else np.maximum(np.abs(x), np.abs(self.x0[rows]))
+        rounding = ROUNDING_MOVE * self.eps * scale
+        is_back = _all(np.abs(x - self.anchor[rows]) <= rounding)
+        return is_back, _all(np.abs(x - self.runs.previous[rows]) <= rounding)
+
+    def _verify(self, x: np.ndarray, rows: np.ndarray) -> curvature.Verdicts:
+        program = self.program
+        quadratic = program.job.problem.quadratic
+        return curvature.verify(program.objective, x, self.x0[rows], self.loose_tol, quadratic)
+
+
+def _size(vectors: np.ndarray) -> np.ndarray:
+    """The sum of magnitudes in each row. A product is far quicker than `sum` on short rows."""
+    return np.einsum("ij->i", np.abs(vectors))
+
+
+def _all(flags: np.ndarray) -> np.ndarray:
+    return flags.all(axis=1)
