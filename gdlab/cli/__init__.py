@@ -1,0 +1,25 @@
+"""The command line: parse, call one verb, print.
+
+Importing this package loads neither JAX nor pandas, so that `gdlab --help` answers at once.
+"""
+
+import gc
+import io
+import sys
+
+from gdlab.cli.app import run
+from gdlab.cli.process import keep_compiled_programs
+
+__all__ = ["main", "run"]
+
+
+def main() -> None:
+    keep_compiled_programs()
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    # Imports make many objects and little garbage: looking for it often would be time wasted.
+    gc.set_threshold(200_000)
+    status = run(sys.argv[1:])
+    gc.freeze()  # Spares the interpreter a last search on its way out.
+    sys.exit(status)

@@ -1,0 +1,94 @@
+"""A result's way out: the terminal, JSON and files."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from gdlab.cli import scripts, terminal
+from gdlab.cli.advice import Advice, advice
+from gdlab.cli.options import Command, Output
+from gdlab.cli.serialize import to_json, with_labels
+from gdlab.errors import InputError
+from gdlab.lab.result import PAGE_SUFFIXES, PLOT_SUFFIXES, Result
+from gdlab.tables import TABLE_SUFFIXES, check_output, write_table
+from gdlab.views.summary import Summary
+
+SUFFIXES = {"out": TABLE_SUFFIXES, "plot": PLOT_SUFFIXES, "report": PAGE_SUFFIXES}
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What a verb found."""
+
+    result: Result
+    table: pd.DataFrame | None  # What --out writes.
+    bad_run: Any = None  # A run to diagnose.
+    extra: tuple[str, pd.DataFrame] | None = None  # A further table that was asked for, by name.
+    status: int = 0
+
+
+def check_paths(command: Command) -> None:
+    output = command[Output]
+    if output.kind and not output.plot:
+        raise InputError("--kind chooses the figure for --plot, which is missing.")
+    for name, suffixes in SUFFIXES.items():
+        if (path := getattr(output, name)) is not None:
+            check_output(path, inputs=_inputs(command), suffixes=suffixes)
+
+
+def deliver(answer: Answer, command: Command) -> None:
+    """Print the result, then its diagnosis, and write its table."""
+    is_json, found = command[Output].json, None
+    try:
+        if not is_json:
+            terminal.say(_text(answer, command))
+        if answer.bad_run is not None:
+            with terminal.working():
+                found = advice(answer.bad_run, command)
+        if found and not is_json:
+            terminal.say(f"\n{found.text()}")
+    finally:  # Neither Ctrl-C in the diagnosis nor a closed pipe may lose the result.
+        _save_table(answer, command)
+        if is_json:
+            terminal.say(_json(answer, found))
+
+
+def draw(result: Result, command: Command) -> None:
+    output, inputs = command[Output], _inputs(command)
+    if output.plot:
+        with terminal.working():
+            result.save_plot(output.plot, kind=output.kind, inputs=inputs)
+        terminal.note(f"Wrote {output.plot}")
+    if output.report:
+        with terminal.working():
+            result.report(output.report, command=str(command), inputs=inputs)
+        terminal.note(f"Wrote {output.report}")
+
+
+def _text(answer: Answer, command: Command) -> str:
+    parts = [answer.result.summary().text()]
+    if answer.extra and not command[Output].out:
+        name, table = answer.extra
+        parts.append(Summary(name.capitalize(), tables={"": table}).text())
+    return "\n\n".join(parts)
+
+
+def _json(answer: Answer, found: Advice | None) -> str:
+    extras: dict[str, Any] = dict([answer.extra] if answer.extra else [])
+    return to_json(answer.result, extras | ({"diagnosis": vars(found)} if found else {}))
+
+
+def _save_table(answer: Answer, command: Command) -> None:
+    if (path := command[Output].out) and answer.table is not None:
+        write_table(with_labels(answer.table), path, inputs=_inputs(command))
+        terminal.note(f"Wrote {path}")
+    elif path:
+        terminal.note(f"Did not write {path}: there is no usable result.")
+
+
+def _inputs(command: Command) -> list[str]:
+    """The files that the command reads, which no output may replace."""
+    options = command.options
+    named = [options[name] for name in ("source", "predict", "batches") if name in options]
+    return [scripts.file_of(name) or name for name in named]

@@ -1,0 +1,53 @@
+"""Results as JSON."""
+
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from gdlab.lab.result import Result
+from gdlab.optimizers import Optimizer
+
+
+def to_json(result: Result, extras: dict[str, Any]) -> str:
+    return json.dumps(plain(result) | plain(extras), allow_nan=False)
+
+
+def plain(value: Any) -> Any:
+    """The same value in JSON's own types. A number that is not finite becomes None."""
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    if value is None or isinstance(value, int | str):
+        return value
+    if value is pd.NA or value is pd.NaT:
+        return None
+    if isinstance(value, np.ndarray | np.generic | jax.Array):
+        return plain(value.tolist())
+    if isinstance(value, pd.DataFrame):
+        return plain(with_labels(value).to_dict("records"))
+    if isinstance(value, pd.Series | Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, Result):
+        return {name: plain(getattr(value, name)) for name in value.fields}
+    if isinstance(value, Optimizer):
+        return plain({"name": value.name} | value.hyperparameters)
+    if not jax.tree_util.all_leaves([value]):  # A model, such as Equinox's.
+        return {
+            jax.tree_util.keystr(path, simple=True, separator="/"): plain(leaf)
+            for path, leaf in jax.tree.leaves_with_path(value)
+            if hasattr(leaf, "dtype")
+        }
+    return "<function>" if callable(value) else str(value)
+
+
+def with_labels(table: pd.DataFrame) -> pd.DataFrame:
+    """The table with its index as a first column, if the index holds names."""
+    if table.index.dtype.kind in "iu":
+        return table
+    return table.reset_index(names=table.index.name or "name", allow_duplicates=True)

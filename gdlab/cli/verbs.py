@@ -1,0 +1,151 @@
+"""Each verb: turn the options into its arguments, and call it."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import gdlab as gd
+from gdlab.cli import cluster, methods, output, sources, terminal, values
+from gdlab.cli.options import Command, Curvature, How, Many, New, Source, Steps, flag
+from gdlab.cli.output import Answer
+from gdlab.cli.points import condition, only_point, points
+from gdlab.errors import InputError
+from gdlab.problems import Problem
+
+NO_USABLE_MODEL = 1
+GOOD_ENDS = ("converged", "reached")
+
+
+def perform(command: Command) -> int:
+    """Run the command, deliver what it found, and give the exit status."""
+    output.check_paths(command)
+    try:
+        with terminal.working():
+            answer = VERBS[command.verb](command)
+    except KeyboardInterrupt as interrupt:
+        if (result := getattr(interrupt, "result", None)) is not None:
+            table = result.history if isinstance(result, gd.Run) else getattr(result, "table", None)
+            output.deliver(Answer(result, table), command)
+        raise
+    output.deliver(answer, command)
+    output.draw(answer.result, command)
+    return answer.status
+
+
+def minimize(command: Command) -> Answer:
+    problem = sources.problem(command)
+    run = gd.minimize(problem, methods.optimizer(command), **_how(command, lambda: problem))
+    bad_run = None if run.status in GOOD_ENDS else run
+    if command[Steps].walkthrough:
+        steps = run.walkthrough()
+        return Answer(run, steps, bad_run, extra=("walkthrough", steps))
+    return Answer(run, run.history, bad_run)
+
+
+def sweep(command: Command) -> Answer:
+    if (optimizer := methods.optimizer(command)) is None:
+        raise InputError("A sweep needs rates, as in --lr 0.01,0.1 or --lr log:1e-4:1:50.")
+    with _many_runs(command) as (problem, keywords):
+        runs = gd.sweep(problem, optimizer, **keywords)
+    # Failures among successes are what a sweep is for. With no success, ask why.
+    has_success = runs.table["status"].isin(GOOD_ENDS).any()
+    return Answer(runs, runs.table, None if has_success else runs.best or runs[0])
+
+
+def fit(command: Command) -> Answer:
+    new_rows = command[New].predict
+    if not sources.is_table(command):
+        return _fit_loss(command)
+    arguments = sources.table_arguments(command)
+    if new_rows is not None:
+        sources.check_file(new_rows)
+    how = _how(command, lambda: sources.problem(command))
+    start, optimizer = only_point(command[Source].start), methods.optimizer(command)
+    model = gd.fit(**arguments, start=start, optimizer=optimizer, **how)
+    if not model.usable:
+        return Answer(model, None, model.run, status=NO_USABLE_MODEL)
+    # A network, or a model on minibatches, is expected to use up its budget.
+    is_open_ended = model.run.status == "unfinished" and optimizer is None
+    bad_run = None if model.run.status in GOOD_ENDS or is_open_ended else model.run
+    if new_rows is not None:
+        predictions = model.prediction_table(new_rows)
+        return Answer(model, predictions, bad_run, ("predictions", predictions))
+    table = model.run.history if model.coefficients is None else pd.DataFrame(model.coefficients)
+    return Answer(model, table, bad_run)
+
+
+def explain(command: Command) -> Answer:
+    problem, options = sources.problem(command), command[Curvature]
+    keywords: dict[str, Any] = {}
+    if options.at is not None:
+        at = points([options.at], problem, "--at")
+        if len(at) > 1:
+            raise InputError(f"--at takes one point, not {len(at):,}.")
+        keywords["at"] = problem.layout.unflatten(at[0])
+    if options.beta is not None:
+        keywords["beta"] = values.number(options.beta, "--beta")
+    explanation = gd.explain(problem, **keywords)
+    return Answer(explanation, explanation.table)
+
+
+def tune(command: Command) -> Answer:
+    chosen = methods.choice(command) or methods.PLAIN_DESCENT
+    with _many_runs(command) as (problem, keywords):
+        tuning = gd.tune(problem, chosen.to_tune(), **keywords)
+    return Answer(tuning, tuning.table)
+
+
+def compare(command: Command) -> Answer:
+    rivals = [rival.to_race() for rival in methods.rivals(command)]
+    with _many_runs(command) as (problem, keywords):
+        comparison = gd.compare(problem, rivals, **keywords)
+    return Answer(comparison, comparison.table)
+
+
+VERBS = {verb.__name__: verb for verb in (minimize, sweep, fit, explain, tune, compare)}
+
+
+def _fit_loss(command: Command) -> Answer:
+    """With a loss in place of a table, the model is the point that minimises it."""
+    if command[New].predict is not None:
+        sources.problem(command)  # A table that lacks its --target has a message of its own.
+        raise InputError("--predict needs a model of a table, and this source is a loss.")
+    answer = minimize(command)
+    if answer.bad_run is not None and answer.bad_run.status == "diverged":
+        return dataclasses.replace(answer, status=NO_USABLE_MODEL)
+    return answer
+
+
+@contextlib.contextmanager
+def _many_runs(command: Command) -> Iterator[tuple[Problem, dict[str, Any]]]:
+    """The problem and keywords of sweep, tune and compare, with any cluster connected."""
+    many = command[Many]
+    with cluster.connected(many.scheduler) as executor:
+        problem, starts = sources.problem_and_starts(command)
+        seeds = None if many.seeds is None else values.wholes(many.seeds, "--seeds")
+        how = _how(command, lambda: problem)
+        yield problem, {"starts": starts, "seeds": seeds} | how | executor
+
+
+def _how(command: Command, problem: Callable[[], Problem]) -> dict[str, Any]:
+    """The keywords that mean the same in every verb. Only --until needs the problem."""
+    how = command.given(How)
+    for name in how.keys() & {"steps", "epochs"}:
+        how[name] = values.whole(how[name], flag(name))
+    if "batch_size" in how:
+        how["batch_size"] = values.wholes(how["batch_size"], "--batch-size")
+    if "until" in how:
+        how["until"] = condition(how["until"], problem())
+    if "batches" in how:
+        how["batches"] = _row_indices(how["batches"])
+    return how
+
+
+def _row_indices(path: str) -> np.ndarray:
+    from gdlab.tables import read_table
+
+    return read_table(path, header=0).frame.to_numpy()
