@@ -1,6 +1,8 @@
 """Second derivatives, and what they tell: safe rates, troublesome columns, and true minima."""
 
+from gdlab.curvature.adaptive import preconditioner
 from gdlab.curvature.columns import Blame, blame
+from gdlab.curvature.degree import is_quadratic
 from gdlab.curvature.minima import verify
 from gdlab.curvature.rates import METHODS, edge, fastest, steps_needed
 from gdlab.curvature.spectra import Spectrum, hessian, sharpness, spectrum
@@ -16,6 +18,8 @@ __all__ = [
     "edge",
     "fastest",
     "hessian",
+    "is_quadratic",
+    "preconditioner",
     "sharpness",
     "spectrum",
     "steps_needed",

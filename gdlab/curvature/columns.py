@@ -55,7 +55,9 @@ class Blame:
             )
         if self.collinear:
             listed = _listed(self.collinear)
-            said.append(f"Collinear, so that many sets of weights fit equally well: {listed}.")
+            said.append(
+                f"Collinear, so that many sets of weights fit as well as each other: {listed}."
+            )
         if self.correlated:
             listed = _listed(self.correlated)
             said.append(f"Nearly collinear, which scaling does not cure: {listed}.")
@@ -85,7 +87,7 @@ def _blame(X: np.ndarray, names: Sequence[str]) -> Blame | None:
     raw = dense_spectrum(2 * (covariance + np.outer(mean, mean)), EPS)
 
     def ranked(values: np.ndarray, badness: np.ndarray) -> dict[str, float]:
-        order = np.argsort(-badness, kind="stable")
+        order = np.argsort(-badness, kind="stable").tolist()
         named = (j for j in order if badness[j] > UNEQUAL_FROM and not is_constant[j])
         return {names[j]: float(values[j]) for j in named}
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gdlab.curvature.newton import (
+    COUPLED_SHARE,
     MOST_ROUNDINGS,
     NOISE_MARGIN,
     Points,
@@ -13,7 +14,6 @@ from gdlab.curvature.newton import (
     length,
     ratio,
     scatter,
-    settled_sizes,
 )
 from gdlab.curvature.probe import Probe
 from gdlab.curvature.smooth import MOST_CURVATURE_CHANGE, small_moves
@@ -101,8 +101,9 @@ def _error(probe: Probe, point: Points) -> float:
     # The solver stops at the noise of the whole, which may hide one small parameter's error.
     alone = np.maximum(np.abs(slopes) - 16 * np.maximum(noise, eps * np.abs(x) * root), 0) / scale
     blur = NOISE_MARGIN * length(noise) / scale
-    sizes = settled_sizes(point, step[None], blur)[0]
-    measures = np.maximum(sizes, eps**0.5 * np.abs(sizes * root).max() * (root > 0) / scale)
+    sizes = point.settled_sizes(step[None], blur, root[None])[0]
+    coupled = np.abs(probe(x, sizes * scatter(2, len(x))).product).max(axis=0) / scale**2
+    measures = np.maximum(sizes, COUPLED_SHARE * coupled)
     error = float(largest(ratio(np.maximum(np.abs(step) - blur, alone), measures)))
     if not error <= point.accept:
         return error
@@ -146,9 +147,8 @@ def _balance(probe: Probe, x: np.ndarray) -> np.ndarray:
         if not np.isfinite(lengths).all():
             raise Undecided(Shape.UNKNOWN)
         scale *= np.sqrt(np.where(lengths > 0, lengths, 1))
-        if lengths.max() < 8 and np.median(lengths[lengths > 0] if lengths.any() else 1) > 0.5:
-            if (lengths[lengths > 0] > 1 / 64).all():
-                break
+        if ((lengths == 0) | ((lengths > 1 / 64) & (lengths < 8))).all():
+            break
     return np.where(lengths > 0, scale, 0)
 
 

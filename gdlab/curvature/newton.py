@@ -50,6 +50,19 @@ class Points:
         may_vanish = size <= np.maximum(16 * np.abs(step), MOST_ROUNDINGS * self.eps * self.start)
         return np.where(may_vanish, np.maximum(size, self.start), size)
 
+    def settled_sizes(
+        self, step: np.ndarray, blur: np.ndarray | float, root: np.ndarray
+    ) -> np.ndarray:
+        """As `sizes`, where the step is known to lead to the minimum, to within `blur`."""
+        size = np.abs(self.x)
+        vanishes = np.abs(self.x + step) <= min(100 * self.reach, 0.1) * size + blur
+        if not vanishes.any():
+            return size
+        extent = np.maximum(size, self.start)
+        # One that also began at zero has only the others to be small against.
+        negligible = np.where(root > 0, self.eps * length(extent * root)[:, None] / root, 0)
+        return np.where(vanishes, np.maximum(extent, negligible), size)
+
     def rounding(self, root: np.ndarray) -> np.ndarray:
         """One rounding of the numbers behind the gradient, as a scaled length. `root` is √|Hᵢᵢ|."""
         return self.eps * (length(root * self.x) + np.sqrt(np.abs(self.loss)))[:, None]
@@ -86,18 +99,16 @@ class Model:
         inverse = np.where(self.firm, -1 / self.values, 0)
         return times(self.slopes(gradients), (self.axes * inverse[:, None, :]).mT)
 
-    def measures(self, sizes: np.ndarray, eps: float) -> np.ndarray:
+    def measures(self, sizes: np.ndarray) -> np.ndarray:
         """What each parameter's error is relative to: its size, unless others drown it."""
-        scaled = sizes * self.root
-        coupled = COUPLED_SHARE * times(scaled, np.minimum(np.abs(self.scaled), 1))
-        drowned = np.fmax(coupled, eps * length(scaled)[:, None])
-        return np.maximum(sizes, np.where(self.root > 0, drowned / self.scale, 0))
+        coupled = COUPLED_SHARE * times(sizes * self.root, np.minimum(np.abs(self.scaled), 1))
+        return np.fmax(sizes, coupled / self.scale)
 
     def error(self, points: Points, noise: np.ndarray | None = None) -> np.ndarray:
         """The relative length of the Newton step, less what samples of gradient noise explain."""
         step = self.step(points.gradient)
         blur = 0.0 if noise is None else NOISE_MARGIN * np.abs(self.step(noise)).max(axis=1)
-        measures = self.measures(settled_sizes(points, step, blur), points.eps)
+        measures = self.measures(points.settled_sizes(step, blur, self.root))
         error = largest(ratio(np.abs(step) - blur, measures))
         if noise is None:
             return error
@@ -111,11 +122,13 @@ class Model:
         return np.maximum(np.abs(self.slopes(points.gradient)) - blur, 0)
 
 
-def settled_sizes(points: Points, step: np.ndarray, blur: np.ndarray | float) -> np.ndarray:
-    """Each parameter's size: that of its start, if the Newton step takes it to zero."""
-    size = np.abs(points.x)
-    vanishes = np.abs(points.x + step) <= min(100 * points.reach, 0.1) * size + blur
-    return np.where(vanishes, np.maximum(size, points.start), size)
+def gradient_noise(
+    points: Points, moves: np.ndarray, gradients: np.ndarray, hessian: np.ndarray
+) -> np.ndarray:
+    """What the Hessian fails to predict of the gradients after some small moves (n, k, d)."""
+    miss = gradients - points.gradient[:, None] - times(moves, hessian)
+    moves_own = 4 * points.eps * times(np.abs(moves), np.abs(hessian))
+    return miss - np.clip(miss, -moves_own, moves_own)
 
 
 def diagonal_root(hessian: np.ndarray) -> np.ndarray:

@@ -23,7 +23,7 @@ class Probe:
     """An objective, evaluated in its own precision at any array of points. Results are float64."""
 
     def __init__(self, objective: Objective, x: np.ndarray) -> None:
-        self.dtype = np.dtype(np.float32 if x.dtype == np.float32 else np.float64)
+        self.dtype = np.dtype("float32" if x.dtype == np.float32 else "float64")
         self.eps = float(np.finfo(self.dtype).eps)
         self.footprint = objective.footprint + x.shape[-1]
         most = max(1, NUMBERS_A_CALL // self.footprint)

@@ -7,13 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdlab.curvature.newton import Model, Points, dot, largest, length, ratio, scatter, times
+from gdlab.curvature.newton import Model, Points, dot, largest, length, ratio, scatter
 from gdlab.curvature.probe import Probe
 from gdlab.curvature.verdicts import Shape, Verdicts
 
 RUNGS = 36
 CORRECTIONS = 3
-RANDOM_RAYS = 12
+RANDOM_RAYS = 6
+SEARCHED_RAYS = 4
+SEARCH_STEPS = 24
 MOST_AXES = 48
 NUMBERS_AT_ONCE = 2**19
 NOISE_MARGIN = 8
@@ -31,18 +33,18 @@ def judge_rays(probe: Probe, points: Points, model: Model, sizes: np.ndarray) ->
     """Verdicts on the axes that are not firm. Every point has the same number of them."""
     n, d = sizes.shape
     soft = model.axes.mT[~model.firm].reshape(n, -1, d)
-    rays = _rays(points, model, soft)
+    rays = _rays(probe, points, model, soft)
     verdicts = Verdicts.unknown(n)
     at_once = max(1, NUMBERS_AT_ONCE // (rays[0].size * RUNGS))
     for first in range(0, n, at_once):
         some = slice(first, first + at_once)
         distances, relative = _ladders(points[some], model[some], sizes[some], rays[some])
-        walk = _walk(probe, points[some], model[some], sizes[some], rays[some], distances)
+        walk = _walk(probe, points[some], model[some], rays[some], distances)
         verdicts.put(some, _read(walk, relative, points.accept, soft.shape[1], d))
     return verdicts
 
 
-def _rays(points: Points, model: Model, soft: np.ndarray) -> np.ndarray:
+def _rays(probe: Probe, points: Points, model: Model, soft: np.ndarray) -> np.ndarray:
     """Directions (n, rays, d) among the soft axes. The second half opposes the first."""
     n, count, _ = soft.shape
     if count > 1:
@@ -53,9 +55,26 @@ def _rays(points: Points, model: Model, soft: np.ndarray) -> np.ndarray:
         fixed = np.random.default_rng(0).normal(size=(RANDOM_RAYS, count))
         if count <= MOST_AXES:
             fixed = np.concatenate([np.eye(count), fixed])
-        soft = np.concatenate([np.broadcast_to(fixed, (n, *fixed.shape)), leads], axis=1) @ soft
+        mixes = np.broadcast_to(fixed, (n, *fixed.shape))
+        lowest = _lowest_mixes(probe, points, soft, mixes[:, -SEARCHED_RAYS:])
+        soft = np.concatenate([mixes, leads, lowest], axis=1) @ soft
     soft = soft / largest(np.abs(soft))[..., None]
     return np.concatenate([soft, -soft], axis=1)
+
+
+def _lowest_mixes(probe: Probe, points: Points, soft: np.ndarray, mixes: np.ndarray) -> np.ndarray:
+    """Turn these mixes of the soft axes to where the loss rises least: a way down may be narrow."""
+    extents = np.maximum(np.abs(points.x), points.start)
+    units = 1 / largest(np.abs(soft) / np.where(extents > 0, extents, 1)[:, None])
+    units *= points.eps**0.25
+    axes = soft * units[..., None]
+    for turn in 0.7 ** np.arange(SEARCH_STEPS):
+        mixes = mixes / length(mixes)[..., None]
+        slopes = probe(points.x[:, None] + mixes @ axes).gradient @ axes.mT
+        slopes /= largest(np.abs(slopes))[..., None]
+        across = slopes - dot(slopes, mixes)[..., None] * mixes
+        mixes = mixes - turn * np.nan_to_num(across / length(across)[..., None], posinf=0, neginf=0)
+    return mixes * units[:, None]
 
 
 def _ladders(
@@ -63,7 +82,7 @@ def _ladders(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Distances along each ray, from one rounding to past the origin; and the same as errors."""
     eps = points.eps
-    per_distance = largest(ratio(np.abs(rays), model.measures(sizes, eps)[:, None]))
+    per_distance = largest(ratio(np.abs(rays), model.measures(sizes)[:, None]))
     near = np.where(per_distance < np.inf, 4 * eps / per_distance, eps**2)
     extents = np.maximum(sizes, points.start)
     own = 1 / largest(ratio(np.abs(rays), np.where(extents > 0, extents, 1 / eps)[:, None]))
@@ -74,19 +93,14 @@ def _ladders(
 
 
 def _walk(
-    probe: Probe,
-    points: Points,
-    model: Model,
-    sizes: np.ndarray,
-    rays: np.ndarray,
-    distances: np.ndarray,
+    probe: Probe, points: Points, model: Model, rays: np.ndarray, distances: np.ndarray
 ) -> Walk:
     eps, ray = points.eps, rays[:, :, None]
     root = model.root[:, None, None]
     centre = points.x + model.step(points.gradient)
     at = probe.rounded(centre[:, None, None] + distances[..., None] * ray)
     loss, gradient, product = probe(at, ray)
-    lowest = loss
+    lowest, blur = loss, 64 * eps * length(at * root)
     for _ in range(CORRECTIONS if model.firm.any() else 0):  # Back down to a valley's floor.
         at = probe.rounded(at + model.step(gradient))
         loss, gradient, product = probe(at, ray)
@@ -104,7 +118,6 @@ def _walk(
     noise += eps * dot(np.abs(gradient), np.abs(ray))
 
     base = np.abs(points.loss)[:, None, None]
-    blur = 64 * eps * length(at * root)
     drop = -dot(points.gradient, model.step(points.gradient))[:, None, None]
     height = lowest - points.loss[:, None, None]
     is_level = np.abs(height) <= 64 * eps * base + blur * (blur + np.sqrt(base)) + 4 * drop
@@ -123,7 +136,8 @@ def _read(walk: Walk, relative: np.ndarray, accept: float, soft: int, d: int) ->
     rising = walk.slope > 0
     rising[..., :-1] &= rising[..., 1:]  # One rung alone may be noise.
     turn = first(rising)
-    before = rung < turn[..., None]
+    # Past a rise that no slope showed, the walk has left the floor of the valley.
+    before = rung < np.minimum(turn, first((walk.height > 0) & (relative > accept)))[..., None]
     falling = before & (walk.slope < 0)
     falling[..., :-1] &= (walk.slope[..., 1:] != 0) | (walk.height[..., 1:] != 0)
     falls = falling.any(axis=-1)
@@ -147,7 +161,8 @@ def _read(walk: Walk, relative: np.ndarray, accept: float, soft: int, d: int) ->
     verdicts.refuse(is_minimum & (is_undefined | is_undersampled), Shape.UNKNOWN)
 
     escapes = errors > accept
-    verdicts.refuse((escapes & (turn == RUNGS)).any(axis=1), Shape.PLATEAU)
+    fades = walk.slope[..., -1] > walk.slope.min(axis=-1) / 2
+    verdicts.refuse((escapes & (turn == RUNGS) & fades).any(axis=1), Shape.PLATEAU)
     nearby = falling & ((relative <= accept**0.5) | (relative == np.inf))
     steepens = (nearby & (walk.slope < 4 * -np.abs(walk.slope[..., :1]))).any(axis=-1)
     verdicts.refuse((escapes & steepens).any(axis=1), Shape.SADDLE)

@@ -3,7 +3,15 @@
 import numpy as np
 
 from gdlab.curvature.kinks import kink_error
-from gdlab.curvature.newton import MOST_ROUNDINGS, Model, Points, diagonal_root, scatter, times
+from gdlab.curvature.newton import (
+    MOST_ROUNDINGS,
+    Model,
+    Points,
+    diagonal_root,
+    gradient_noise,
+    scatter,
+    times,
+)
 from gdlab.curvature.probe import Probe
 from gdlab.curvature.rays import judge_rays
 from gdlab.curvature.verdicts import Shape, Verdicts
@@ -11,15 +19,16 @@ from gdlab.curvature.verdicts import Shape, Verdicts
 MOST_CURVATURE_SPREAD = 0.25
 
 
-def judge_singular(
-    probe: Probe, points: Points, hessian: np.ndarray, sizes: np.ndarray
-) -> Verdicts:
+def judge_singular(probe: Probe, points: Points, hessian: np.ndarray, step: np.ndarray) -> Verdicts:
     """Newton's step judges the axes whose curvature is steady nearby, and rays judge the rest."""
-    model, is_kink, is_saddle = _steady_model(probe, points, hessian, sizes)
-    moves = points.jitter * sizes[:, None] * scatter(4, sizes.shape[1])
+    hessian, sizes = np.where(np.isfinite(hessian), hessian, 0), points.sizes(step)
+    # The neighbourhood takes in the minimum that the step predicts, if that is near enough.
+    radius = np.fmax(2 * points.eps**0.5 * sizes, 4 * np.fmin(np.abs(step), points.accept * sizes))
+    radius = np.where(radius > 0, radius, points.eps**2)
+    model, is_kink, is_saddle = _steady_model(probe, points, hessian, radius)
+    moves = points.jitter * model.measures(sizes)[:, None] * scatter(4, sizes.shape[1])
     moves = probe.rounded(points.x[:, None] + moves) - points.x[:, None]
-    noise = probe(points.x[:, None] + moves).gradient - points.gradient[:, None]
-    noise = np.nan_to_num(noise - times(moves, np.nan_to_num(hessian, posinf=0, neginf=0)))
+    noise = gradient_noise(points, moves, probe(points.x[:, None] + moves).gradient, hessian)
     verdicts = Verdicts.by_error(model.error(points, noise), points.accept)
     is_near = verdicts.shape == Shape.MINIMUM
     verdicts.refuse(is_near & is_saddle, Shape.SADDLE)
@@ -37,11 +46,10 @@ def judge_singular(
 
 
 def _steady_model(
-    probe: Probe, points: Points, hessian: np.ndarray, sizes: np.ndarray
+    probe: Probe, points: Points, hessian: np.ndarray, radius: np.ndarray
 ) -> tuple[Model, np.ndarray, np.ndarray]:
     """The model of each point's neighbourhood; whether it holds a kink; whether it curves down."""
-    radius = np.where(sizes > 0, 2 * points.eps**0.5 * sizes, points.eps**2)
-    moves = radius[:, None] * scatter(1, sizes.shape[1]) * [[1], [-1]]
+    moves = radius[:, None] * scatter(1, radius.shape[1]) * [[1], [-1]]
     _, gradients, hessians = probe.with_hessians(points.x[:, None] + moves)
     hessians = np.concatenate([hessian[:, None], hessians], axis=1)
     hessians[~np.isfinite(hessians)] = 0

@@ -9,6 +9,7 @@ from gdlab.curvature.newton import (
     Points,
     diagonal_root,
     dot,
+    gradient_noise,
     largest,
     length,
     ratio,
@@ -34,8 +35,7 @@ def judge_quadratic(probe: Probe, points: Points, model: Model) -> Verdicts:
     if unsure.any():
         some = points[unsure]
         moves = small_moves(probe, some, model.root, model.step(some.gradient))
-        noise = probe(some.x[:, None] + moves).gradient - some.gradient[:, None]
-        noise -= times(moves, model.hessian)
+        noise = gradient_noise(some, moves, probe(some.x[:, None] + moves).gradient, model.hessian)
         error[unsure] = np.maximum(model.error(some, noise), _flat_error(some, model, noise))
     return Verdicts.by_error(error, points.accept)
 
@@ -46,8 +46,7 @@ def judge_smooth(probe: Probe, points: Points, hessian: np.ndarray) -> Verdicts:
     # Curvature counts by its size, so that this step leads downhill anywhere.
     slopes = model.slopes(points.gradient) / np.maximum(np.abs(model.values), model.softest)
     step = -times(slopes, model.axes.mT)
-    sizes = points.sizes(step)
-    measures = model.measures(sizes, points.eps)
+    measures = model.measures(points.sizes(step))
     error = largest(ratio(np.abs(step), measures))
     verdicts = Verdicts.by_error(error, points.accept)
 
@@ -58,7 +57,7 @@ def judge_smooth(probe: Probe, points: Points, hessian: np.ndarray) -> Verdicts:
     far = np.flatnonzero(~is_near & (error > points.accept))
     if far.size:
         # Beside a kink the step is long although the minimum is near, but the slope soon turns.
-        move = step[far] * (points.accept / np.minimum(error[far], 1 / points.eps))[:, None]
+        move = step[far] * (points.reach / np.minimum(error[far], 1 / points.eps))[:, None]
         settled[far] = dot(probe(points.x[far] + move).gradient, move) < 0
     bowls = np.flatnonzero((is_near | (error <= points.accept)) & model.firm.all(axis=1))
     if bowls.size:
@@ -66,7 +65,7 @@ def judge_smooth(probe: Probe, points: Points, hessian: np.ndarray) -> Verdicts:
         verdicts.put(bowls, Verdicts.by_error(error, points.accept))
     rest = np.flatnonzero(~settled)
     if rest.size:
-        verdicts.put(rest, judge_singular(probe, points[rest], hessian[rest], sizes[rest]))
+        verdicts.put(rest, judge_singular(probe, points[rest], hessian[rest], step[rest]))
     verdicts.refuse(np.isnan(verdicts.error), Shape.UNKNOWN)
     return verdicts
 
@@ -89,11 +88,11 @@ def _bowl_error(
     tests = times(np.broadcast_to(scatter(5, moves.shape[2]), moves.shape), model.axes.mT)
     _, gradients, products = probe(points.x[:, None] + moves, tests)
     changes = model.slopes(products - times(tests, model.hessian)) / model.values[:, None]
-    noise = (gradients - points.gradient[:, None] - times(moves, model.hessian))[:, :4]
+    noise = gradient_noise(points, moves[:, :4], gradients[:, :4], model.hessian)
     most_noise = MOST_ROUNDINGS * points.rounding(model.root) * model.root
     is_steady = np.abs(changes).max(axis=(1, 2)) <= MOST_CURVATURE_CHANGE
-    # Where every number is zero there is no rounding, yet the moves themselves may be rounded.
-    most_noise = most_noise + points.jitter * times(np.abs(moves[:, 0]), np.abs(model.hessian))
+    # Near zero the moves dwarf the point, and even a slight bend outweighs its rounding.
+    most_noise = most_noise + points.jitter**0.5 * times(np.abs(moves[:, 0]), np.abs(model.hessian))
     is_smooth = (np.abs(noise) <= most_noise[:, None]).all(axis=(1, 2))
     return model.error(points, noise), is_steady & is_smooth
 
