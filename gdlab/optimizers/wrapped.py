@@ -50,7 +50,7 @@ class FromOptax(Optimizer):
     def name(self) -> str:
         if self.is_ready_made:
             return "optax chain"
-        name = getattr(self.source, "__name__", "optimizer")
+        name = getattr(self.source, "__name__", "optimizer").replace("<lambda>", "optax chain")
         return f"optax.{name}" if self._is_from_optax() else name
 
     @property
@@ -132,8 +132,13 @@ class FromOptax(Optimizer):
     def _transformation(self) -> Any:
         if self.is_ready_made:
             return self.source
-        keywords = {"learning_rate" if k == "lr" else k: v for k, v in self.settings.items()}
-        return self.source(**keywords)
+        made = self.source(**{_keyword(self.source, k): v for k, v in self.settings.items()})
+        if not is_transformation(made):
+            raise InputError(
+                f"{self.name} must return an Optax optimizer, not {type(made).__name__}. To fix a "
+                "setting of one of gdlab's, use functools.partial(gd.Adam, b1=0.8)."
+            )
+        return made
 
     def _is_from_optax(self) -> bool:
         module = getattr(self.source, "__module__", "")
@@ -200,7 +205,7 @@ def from_optax(source: Any, **keywords: Any) -> FromOptax:
     if not callable(source):
         raise InputError(f"from_optax takes an Optax factory or optimizer, not {source!r:.60}.")
     parameters = inspect.signature(source).parameters
-    given = {"learning_rate" if name == "lr" else name for name in settings}
+    given = {_keyword(source, name) for name in settings}
     if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
         for name in given - parameters.keys():
             raise unknown_name("keyword", name, parameters)
@@ -212,6 +217,12 @@ def from_optax(source: Any, **keywords: Any) -> FromOptax:
 
 def is_transformation(value: Any) -> bool:
     return isinstance(value, tuple) and hasattr(value, "init") and hasattr(value, "update")
+
+
+def _keyword(factory: Any, name: str) -> str:
+    """The factory's own name for a setting."""
+    is_renamed = name == "lr" and "lr" not in inspect.signature(factory).parameters
+    return "learning_rate" if is_renamed else name
 
 
 def _as_vector(tree: Any) -> jax.Array:

@@ -1,0 +1,213 @@
+"""The standings after a race."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gdlab import engine
+from gdlab.engine import Status
+from gdlab.lab.calls import call
+from gdlab.lab.compare import evidence
+from gdlab.lab.compare.entrants import Entrant
+from gdlab.lab.result import Result
+from gdlab.lab.scores import Scores, is_random, mean, measure_of
+from gdlab.lab.sweep import Sweep
+from gdlab.views.summary import Summary, count, number
+
+TARGET_SHARE_OF_FALL = 0.99
+SHARES_OF_BUDGET = (0.01, 0.1, 1.0)
+
+
+class Comparison(Result):
+    """`table` has a row an optimizer and batch size, in the order given, with its `rank`."""
+
+    fields = ("winners", "message", "measure", "target_loss", "table", "leaders")
+
+    def __init__(
+        self, entrants: list[Entrant], arguments: tuple[Any, dict[str, Any]], finished: bool = True
+    ) -> None:
+        self._entrants, self._arguments, self._finished = entrants, arguments, finished
+        self.sweeps: dict[str, Sweep] = {entrant.label: entrant.final for entrant in entrants}
+        self.tunings = {entrant.label: entrant.tuning for entrant in entrants if entrant.tuning}
+        self._job = job = entrants[0].final.job
+        self.problem, self.measure = job.problem, measure_of(job.problem, job.how)
+        self._scores = Scores.stacked([Scores.of(entrant.final.outcome) for entrant in entrants])
+        self._is_random = any(is_random(entrant.final.job) for entrant in entrants)
+        seeds = len(job.seeds) if self._is_random else 1
+        self._units = seeds if seeds > 1 else job.size
+        self._ranks = self._ranked(self._scores)
+        self.target_loss = job.how.target_loss if self.measure == "steps" else self._common_target()
+        self.table = pd.DataFrame([self._row(place) for place in range(len(entrants))])
+
+    @property
+    def winners(self) -> list[str]:
+        """The labels of rank 1; none if no optimizer is worth recommending."""
+        return [] if self._refusal else self._first(self._ranks)
+
+    @property
+    def message(self) -> str:
+        if self._refusal:
+            return f"{self._refusal}, so there is no optimizer to recommend."
+        *others, last = self.winners
+        who = f"{', '.join(others)} and {last} tie" if others else f"{last} wins"
+        return f"{who} on {self.problem.name}."
+
+    @functools.cached_property
+    def leaders(self) -> pd.DataFrame:
+        """Who is ahead after 1%, 10% and all of the budget."""
+        leaders = [
+            self._first(self._ranked(self._scores_at(share))) for share in SHARES_OF_BUDGET[:-1]
+        ]
+        names = [" = ".join(labels) or None for labels in [*leaders, self.winners]]
+        return pd.DataFrame({"budget": [f"{s:.0%}" for s in SHARES_OF_BUDGET], "leader": names})
+
+    @functools.cached_property
+    def curves(self) -> pd.DataFrame:
+        """The loss of every final run, step by step."""
+        histories = (runs.history.assign(optimizer=label) for label, runs in self.sweeps.items())
+        return pd.concat(histories, ignore_index=True)[["optimizer", "run", "step", "loss"]]
+
+    def summary(self) -> Summary:
+        job, table = self._job, self.table.sort_values("rank", kind="stable")
+        score = "validation_loss" if self.problem.validation else "loss"
+        shown = table[["rank", "optimizer", score]].rename(columns={score: score.replace("_", " ")})
+        if self._units > 1:
+            ends = zip(table[f"{score}_low"], table[f"{score}_high"], strict=True)
+            shown["95% interval"] = [_interval(low, high) for low, high in ends]
+        shown = shown.assign(
+            steps=table.steps_to_target,
+            gradients=table.evaluations_to_target,
+            seconds=[float(number(seconds, 2)) for seconds in table.seconds],
+            diverged=[f"{share:.0%}" for share in table.diverged],
+        )
+        settings = table[["optimizer", "setting"]].assign(
+            tuning=[count(runs, "run") if runs else "as given" for runs in table.tuning_runs]
+        )
+        budget = count(job.how.epochs, "epoch") if job.how.epochs else count(job.budget, "step")
+        target = "the goal" if self.target_loss is None else f"loss {number(self.target_loss)}"
+        facts = {"budget": f"{budget}, {job.dtype}; {count(job.size, 'final run')} each"}
+        if self.measure == "steps" or self.target_loss is not None:
+            facts["target"] = f"{target}; steps and gradients are counted to there"
+        tables = {
+            "": shown,
+            "Settings": settings,
+            "Ahead at each share of the budget": self.leaders,
+        }
+        return Summary(self.message, facts, tables, self._notes())
+
+    def call(self) -> str:
+        optimizers, keywords = self._arguments
+        return call("compare", self.problem, optimizers, **keywords)
+
+    @functools.cached_property
+    def _refusal(self) -> str | None:
+        scores, is_first = self._scores, self._ranks == 1
+        if scores.diverged.all():
+            return "Every optimizer diverged"
+        if np.all(scores.loss == scores.first_loss):
+            return "The loss does not depend on the optimizer or its setting"
+        helped = (scores.arrived | (scores.loss < scores.first_loss)) & ~scores.diverged
+        if not helped[is_first].any():
+            return "Every optimizer diverged, or ended no lower than it began"
+        leading = [self._entrants[place].tuning for place in np.flatnonzero(is_first)]
+        refusals = [tuning and tuning.refusal for tuning in leading]
+        return refusals[0] if all(refusals) and not scores.arrived[is_first].any() else None
+
+    def _ranked(self, scores: Scores) -> np.ndarray:
+        job = self._job
+        return evidence.ranks(scores, self._units, self.measure == "steps", job.dtype, job.how.tol)
+
+    def _first(self, ranks: np.ndarray) -> list[str]:
+        return [label for label, rank in zip(self.sweeps, ranks, strict=True) if rank == 1]
+
+    def _scores_at(self, share: float) -> Scores:
+        """The scores as they stood at the recorded step nearest this share of the budget."""
+        rows = []
+        for runs in self.sweeps.values():
+            trace, final = runs.outcome.trace, Scores.of(runs.outcome)
+            slot = np.argmin(np.abs(trace.steps - max(1, share * runs.job.budget)))
+            goes_on = final.steps > trace.steps[slot]
+            losses = np.where(
+                goes_on, trace.loss[:, slot], np.where(final.diverged, np.inf, final.loss)
+            )
+            status = np.where(goes_on, Status.UNFINISHED, final.status)
+            losses = np.where(np.isfinite(losses), losses, np.inf)
+            arrived = final.arrived & ~goes_on
+            rows.append(dataclasses.replace(final, score=losses, status=status, arrived=arrived))
+        return Scores.stacked(rows)
+
+    def _common_target(self) -> float | None:
+        """The loss that is 99% of the way from the start to the lowest that any ends at."""
+        scores = self._scores
+        lowest = float(np.median(np.where(scores.diverged, np.inf, scores.loss), axis=1).min())
+        first = float(np.median(scores.first_loss))
+        return first - TARGET_SHARE_OF_FALL * (first - lowest) if lowest < first < np.inf else None
+
+    def _row(self, place: int) -> dict[str, Any]:
+        entrant, scores = self._entrants[place], self._scores
+        runs, optimizer = entrant.final, entrant.final.optimizer
+        row: dict[str, Any] = {"optimizer": entrant.label}
+        if any(other.how.batch_size for other in self.sweeps.values()):
+            row["batch_size"] = runs.how.batch_size or self.problem.rows
+        rate = optimizer.hyperparameters.get("lr")
+        row |= {"rank": self._ranks[place], "setting": repr(optimizer)}
+        row["lr"] = np.nan if rate is None or callable(rate) else float(rate)
+        measured = {"loss": np.where(scores.diverged[place], np.inf, scores.loss[place])}
+        if self.problem.validation:
+            measured["validation_loss"] = scores.score[place]
+        for name, values in measured.items():
+            names = name, f"{name}_low", f"{name}_high"
+            row |= dict(zip(names, evidence.typical(values, self._units), strict=True))
+        return (
+            row
+            | self._to_target(runs.outcome)
+            | {
+                "seconds": runs.outcome.seconds / len(runs),
+                "diverged": mean(scores.diverged[place]),
+                "tuning_runs": entrant.tuning.runs if entrant.tuning else 0,
+            }
+        )
+
+    def _to_target(self, outcome: engine.Outcome) -> dict[str, float]:
+        """Medians over the runs; NaN unless at least half of them get there."""
+        if self.measure != "steps" and self.target_loss is not None and self._finished:
+            how = outcome.job.how.replace(
+                target_loss=self.target_loss, record_every=None, early_stop=True
+            )
+            outcome = engine.run(dataclasses.replace(outcome.job, how=how))
+        reached = outcome.status == Status.REACHED
+
+        def median(values: np.ndarray) -> float:
+            middle = np.quantile(np.where(reached, values, np.inf), 0.5, method="lower")
+            return float(middle) if np.isfinite(middle) else np.nan
+
+        return {
+            "steps_to_target": median(outcome.steps),
+            "evaluations_to_target": median(outcome.evaluations),
+            "reached": float(reached.mean()),
+        }
+
+    def _notes(self) -> list[str]:
+        notes = (
+            [] if self._finished else ["The race was interrupted before every optimizer had run."]
+        )
+        if self._units == 1:
+            why = "With one seed" if self._is_random else "Nothing is random here, so"
+            notes.append(f"{why} the result is for this start alone, and has no interval.")
+        elif not self._is_random:
+            notes.append("Nothing is random here: intervals and ties are over the starts given.")
+        if self._units > 1 and self.table["rank"].duplicated().any():
+            notes.append("Those that share a rank could not be told apart; more runs might do it.")
+        refused = [(label, each.refusal) for label, each in self.tunings.items() if each.refusal]
+        return notes + [f"Tuning {label}: {why}." for label, why in refused if not self._refusal]
+
+
+def _interval(low: float, high: float) -> str:
+    """With as many digits as it takes to tell the ends apart."""
+    if np.isnan(low):
+        return "-"
+    digits = next((d for d in range(3, 10) if number(low, d - 1) != number(high, d - 1)), 6)
+    return f"{number(low, digits)} to {number(high, digits)}"

@@ -1,0 +1,80 @@
+"""Where to look next. Points are rows of coordinates, and the rate's are decades."""
+
+import numpy as np
+
+from gdlab.lab.tune.ledger import Ledger
+from gdlab.lab.tune.space import Space
+
+SPREAD_OF_RATES = (-1.0, 0.9)  # Decades about the best rate at the default settings.
+PARENT_ODDS = 0.6  # Each setting is this much less likely to be varied than the next better one.
+# Decades of rate that are not worth splitting: beside the best, and at an edge.
+FINEST_AT_BEST, FINEST_AT_EDGE = 0.001, 0.004
+FARTHEST_REACH = 3.0
+
+
+def along_rate(rates: np.ndarray, point: np.ndarray) -> np.ndarray:
+    """Copies of a point, at these rates."""
+    return np.column_stack([rates, np.tile(point[1:], (len(rates), 1))])
+
+
+def spread(space: Space, best: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """A Latin hypercube over the usual ranges, with rates around the best point's."""
+    box = np.array([axis.coordinate(axis.usual) for axis in space.ranges])
+    if space.rate:
+        box[0] = np.clip(best[0] + np.array(SPREAD_OF_RATES), *box[0])
+    cells = np.column_stack([random.permutation(count) for _ in box])
+    return box[:, 0] + (cells + random.random(cells.shape)) / count * (box[:, 1] - box[:, 0])
+
+
+def varied(ranked: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """Variations on the best points, which come first in `ranked`.
+
+    The steps have the covariance of the leaders, so they follow a ridge, such as that of rate
+    against momentum, and shrink as the leaders agree. Only ranks matter, so cliffs do no harm.
+    """
+    dimensions = ranked.shape[1]
+    leaders = ranked[: 4 * dimensions]
+    odds = PARENT_ODDS ** np.arange(len(leaders))
+    parents = random.choice(leaders, count, p=odds / odds.sum())
+    offsets = leaders[: 3 * dimensions] - leaders[0]
+    offsets = offsets / np.sqrt(len(offsets))
+    steps = random.normal(size=(count, len(offsets))) @ offsets
+    steps += random.normal(size=steps.shape) * (0.15 * np.linalg.norm(offsets, axis=0) + 0.002)
+    steps *= 0.5 * random.lognormal(0, 0.5, (count, 1))
+    # Half go on in a direction that has paid, which carries the search past its first ranges.
+    onward = (leaders[0] - random.choice(leaders, count)) * random.uniform(-1, 1, (count, 1)).clip(
+        0
+    )
+    return parents + steps + onward
+
+
+def refined(ledger: Ledger, count: int) -> np.ndarray | None:
+    """Rates that close in on the best, on the ends of the good range, and on divergence."""
+    rates = ledger.points[ledger.line, 0]
+    lowest, highest = ledger.space.ranges[0].coordinate(ledger.space.ranges[0].limits)
+    # Gap i lies below rate i. The first and the last are open.
+    ends = np.r_[
+        max(lowest, rates[0] - FARTHEST_REACH), rates, min(highest, rates[-1] + FARTHEST_REACH)
+    ]
+    best, low, high, blown = ledger.edges()
+    finest = np.full(len(rates) + 1, np.inf)
+    finest[[low, high + 1]] = FINEST_AT_EDGE
+    if blown is not None or rates[-1] < rates[best] + FARTHEST_REACH - 0.01:
+        finest[len(rates) if blown is None else blown] = FINEST_AT_EDGE
+    finest[[best, best + 1]] = FINEST_AT_BEST
+    need = np.diff(ends) / finest
+    if need.max() <= 1:
+        return None
+    # A root, so that one wide gap does not take every run.
+    shares = np.zeros(len(need), int)
+    for _ in range(count):
+        shares[np.argmax(need**0.3 / (shares + 0.5) * (need > 1))] += 1
+    new = []
+    for gap in np.flatnonzero(shares):
+        below, above, share = ends[gap], ends[gap + 1], shares[gap]
+        outward = (above - below) * np.geomspace(1, 0.01 if len(rates) == 1 else 0.1, share)
+        inside = np.linspace(below, above, share + 2)[1:-1]
+        new.append(
+            above - outward if gap == 0 else below + outward if gap == len(rates) else inside
+        )
+    return along_rate(np.concatenate(new), ledger.points[ledger.best])

@@ -1,0 +1,181 @@
+"""The search itself: a few rounds, each one a sweep of the same size."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gdlab import curvature, engine
+from gdlab.lab.minimize import Run
+from gdlab.lab.scores import Scores
+from gdlab.lab.sweep import Sweep, sweep
+from gdlab.lab.tune import proposals
+from gdlab.lab.tune.ledger import Ledger
+from gdlab.lab.tune.space import Space
+from gdlab.problems import Problem
+
+RUNS_A_ROUND = 16
+FEWEST_SETTINGS_A_ROUND = 4
+FIRST_SCAN = (-3.2, 2.8)  # Decades about the rate that the curvature suggests.
+MOST_WIDENINGS = 3
+UNRECORDED = {"record_every": None, "record_path": False, "sharpness": False, "leaf_norms": False}
+
+
+class Search:
+    """Scan the rate, spread over the other ranges, vary the best settings, and refine the rate.
+
+    A trial is one start with one seed. With several, the first rounds scout on the first trial
+    alone, and only settings that have run on every trial can win.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        space: Space,
+        starts: Sequence[Any] | None,
+        seeds: list[int],
+        how: engine.How,
+        rounds: int,
+    ) -> None:
+        self.problem, self.space, self.starts, self.seeds = problem, space, starts, seeds
+        self.how, self.most_rounds = how.replace(**UNRECORDED), rounds
+        self.trials = len(seeds) * (1 if starts is None else len(starts))
+        self.settings_a_round = max(RUNS_A_ROUND // self.trials, FEWEST_SETTINGS_A_ROUND)
+        # The engine compiles for each number of runs, so every round has this many.
+        self.width = self.settings_a_round * self.trials
+        self.ledgers: dict[bool, Ledger] = {}  # By whether they scout.
+        self.scouting = self.trials > 1 and bool(space.ranges)
+        self.progress: list[dict[str, Any]] = []
+        self._leader: tuple[int, Run] | None = None
+        self._random = np.random.default_rng(how.seed)
+        self._began = time.perf_counter()
+
+    @property
+    def ledger(self) -> Ledger:
+        return self.ledgers[min(self.ledgers)]
+
+    def run(self) -> None:
+        space, random = self.space, self._random
+        if not space.ranges:
+            self._try(space.defaults[None])
+            return
+        is_joint = len(space.ranges) > 1 or not space.rate
+        kept_for_rate = (2 if self.trials == 1 else 3) if space.rate else 0
+        kept = kept_for_rate + self.scouting
+        best = self._scan() if space.rate else space.defaults
+        for turn in range(min(len(space.ranges), 2)):
+            points = proposals.spread(space, best, self.width, random)
+            if not self.ledgers:
+                points[0] = best
+            elif self._rounds_left() <= kept + turn:
+                break
+            self._try(points)
+        while (
+            is_joint and self.scouting and self._rounds_left() > max(kept, self.most_rounds * 0.6)
+        ):
+            self._try(proposals.varied(self._ranked(), self.width, random))
+        if self.scouting:
+            finalists, self.scouting = self._ranked()[: self.settings_a_round], False
+            self._try(finalists)
+        while is_joint and self._rounds_left() > kept_for_rate and not self.ledger.tied.all():
+            self._try(proposals.varied(self._ranked(), self.settings_a_round, random))
+        while space.rate and self._rounds_left() > 0 and not self._is_hopeless():
+            closer = proposals.refined(self.ledger, self.settings_a_round)
+            if closer is None:
+                break
+            self._try(closer)
+
+    def best_run(self) -> Run:
+        """The best setting's run on the first trial."""
+        best = self.ledger.best
+        if self._leader and self._leader[0] == best:
+            return self._leader[1]
+        return self._sweep(self.ledger.points[[best]], True, self.how)[0]
+
+    def _scan(self) -> np.ndarray:
+        """Rates on a log scale, widened while the best is at a border. Returns the best point."""
+        rate = self.space.ranges[0]
+        lowest, highest = rate.coordinate(rate.limits)
+        low, high = (
+            (lowest, highest) if rate.is_given else self._first_rate() + np.array(FIRST_SCAN)
+        )
+        rates = np.linspace(low, high, self.width)
+        if self.space.given_rate:
+            given = rate.coordinate(self.space.given_rate)
+            rates[np.clip(np.argmin(np.abs(rates - given)), 1, self.width - 2)] = given
+        for widening in range(MOST_WIDENINGS + 1):
+            self._try(proposals.along_rate(rates, self.space.defaults))
+            ledger, line = self.ledger, self.ledger.line
+            low, high = ledger.points[line[[0, -1]], 0]
+            beyond = np.linspace(0, 6 * 1.5**widening, self.width + 1)[1:]
+            if rate.is_given or self._rounds_left() <= self.most_rounds / 2:
+                break
+            if ledger.blown.all() or (ledger.best == line[0] and not ledger.tied[line[1]]):
+                rates = low - beyond
+            elif ledger.tied[line[-1]]:
+                rates = high + beyond
+            else:
+                break
+        return self.ledger.points[self.ledger.best]
+
+    def _first_rate(self) -> float:
+        """The rate, in decades, whose first step is as long as plain descent's at 1 / curvature.
+
+        That is 1 / curvature for descent itself. Rules such as Adam's rescale the gradient, so
+        the length is measured, by one step at each of many rates.
+        """
+        plain = {"steps": 1, "epochs": None, "target_loss": None, "until": None}
+        points = proposals.along_rate(np.linspace(-30, 15, self.width), self.space.defaults)
+        probe = self._sweep(points, True, self.how.replace(**plain, early_stop=False))
+        job = probe.job.single(0)
+        top = abs(curvature.sharpness(job.objective, job.x0[None])[0])
+        top = top if 0 < top < np.inf else 1.0
+        with np.errstate(all="ignore"):
+            lengths = np.linalg.norm((probe.outcome.x - job.x0).astype(float), axis=1)
+            shortfalls = np.log10(float(probe.outcome.grad_norm[0]) / top / lengths)
+        if not np.isfinite(shortfalls).any():  # No step at all, as when a warm-up begins at 0.
+            return float(np.log10(self.space.given_rate or 1 / top))
+        nearest = np.argmin(np.where(np.isfinite(shortfalls), np.abs(shortfalls), np.inf))
+        return float(points[nearest, 0] + shortfalls[nearest])
+
+    def _try(self, points: np.ndarray) -> None:
+        number = len(self.progress) + 1
+        shares = (number - 1) / self.most_rounds, number / self.most_rounds
+        with engine.progress.part(*np.minimum(shares, 1), f"tuning {self.space.template.name}"):
+            runs = self._sweep(points, self.scouting, self.how)
+        scores = Scores.of(runs.outcome, len(points))
+        new = Ledger(
+            self.space, runs.job, self.space.snapped(points), scores, np.full(len(points), number)
+        )
+        earlier = self.ledgers.get(self.scouting)
+        ledger = self.ledgers[self.scouting] = earlier.extended(new) if earlier else new
+        place = ledger.best - (len(ledger.points) - len(points))
+        if place >= 0 and not self.scouting:
+            self._leader = ledger.best, runs[place * self.trials]
+        seconds = time.perf_counter() - self._began
+        score = ledger.shown_scores[ledger.best]
+        self.progress.append(
+            {"round": number, "runs": len(runs), "score": score, "seconds": seconds}
+        )
+
+    def _sweep(self, points: np.ndarray, first_trial: bool, how: engine.How) -> Sweep:
+        some = slice(1 if first_trial else None)
+        return sweep(
+            self.problem,
+            self.space.template.replace(**self.space.settings(points)),
+            None if self.starts is None else self.starts[some],
+            self.seeds[some],
+            paired=True,
+            **how.given(),
+        )
+
+    def _ranked(self) -> np.ndarray:
+        return self.ledger.points[self.ledger.order]
+
+    def _rounds_left(self) -> int:
+        return self.most_rounds - len(self.progress)
+
+    def _is_hopeless(self) -> bool:
+        """Whether every rate has been as good as any other, over a scan of them."""
+        return len(self.ledger.line) > self.settings_a_round * 2 and bool(self.ledger.tied.all())
