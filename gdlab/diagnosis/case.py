@@ -1,0 +1,164 @@
+"""The evidence about one run, each piece gathered when it is first asked for."""
+
+import functools
+from collections.abc import Iterable
+
+import jax
+import numpy as np
+
+from gdlab import curvature, engine
+from gdlab.diagnosis.changes import Changes
+from gdlab.diagnosis.trials import ALLOWANCE_WORK, Trial, Trials
+from gdlab.engine import Status
+from gdlab.optimizers import SGD, Momentum
+from gdlab.problems.models import LinearModel, Network
+from gdlab.problems.objective import Objective, precision
+
+MOST_PARAMETERS_SOLVED = 100
+PRODUCTS_FOR_SPECTRUM = 50
+CLEAR_SHARE = 0.1  # Of all the loss that there was to shed.
+CLEAR_RATIO = 100
+EXPLODED = 1e3  # Times the first loss.
+
+
+class Case:
+    def __init__(self, outcome: engine.Outcome) -> None:
+        self.run = Trial({}, outcome)
+        self.job = job = outcome.job
+        self.problem, self.optimizer, self.objective = job.problem, job.optimizer, job.objective
+        self.x0, self.x = np.asarray(job.x0, job.dtype), self.run.x
+        self.trials = Trials(self.run)
+        self.eps = float(np.finfo(job.dtype).eps)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether one would solve this problem, where one only trains a network."""
+        if isinstance(self.problem, LinearModel | Network):
+            return isinstance(self.problem, LinearModel)
+        return self.x.size <= MOST_PARAMETERS_SOLVED
+
+    @property
+    def should_arrive(self) -> bool:
+        return self.is_small and not self.job.is_noisy
+
+    @property
+    def has_exploded(self) -> bool:
+        """Whether the loss was already running away before it stopped being finite."""
+        first = self.run.first_loss
+        return abs(self.run.loss - first) > EXPLODED * abs(first) > 0
+
+    @property
+    def method(self) -> str | None:
+        """The optimizer's name in `curvature`, if theory knows its edge."""
+        optimizer = self.optimizer
+        if type(optimizer) not in (SGD, Momentum) or optimizer.follows_schedule(None):
+            return None
+        if optimizer.clip is not None:
+            return None
+        if isinstance(optimizer, Momentum):
+            return "nesterov" if optimizer.nesterov else "momentum"
+        return "descent"
+
+    @property
+    def lr(self) -> float:
+        return float(self.optimizer.hyperparameters["lr"])
+
+    @property
+    def beta(self) -> float:
+        return float(self.optimizer.hyperparameters.get("beta", 0))
+
+    def loss_at(self, x: np.ndarray, objective: Objective | None = None) -> float:
+        with precision(self.job.dtype), np.errstate(all="ignore"):
+            return float(_loss(objective or self.objective, x.astype(self.job.dtype)))
+
+    def gradient_at(self, x: np.ndarray) -> np.ndarray:
+        with precision(self.job.dtype):
+            return np.asarray(_gradient(self.objective, x.astype(self.job.dtype)))
+
+    @functools.cached_property
+    def first_spectrum(self) -> curvature.Spectrum | None:
+        return self._spectrum(self.x0)
+
+    @functools.cached_property
+    def last_spectrum(self) -> curvature.Spectrum | None:
+        if self.problem.quadratic:
+            return self.first_spectrum
+        return self._spectrum(self.x) if self.is_small or not self.has_exploded else None
+
+    def edge(self, spectrum: curvature.Spectrum | None) -> float:
+        """The highest stable rate at this curvature; infinite where theory has none."""
+        if not (self.method and spectrum and spectrum.top > 0):
+            return np.inf
+        return float(curvature.edge(self.method, spectrum.top, self.beta))
+
+    def edge_in_words(self, spectrum: curvature.Spectrum | None) -> str:
+        """Where the curvature never changes, the edge belongs to the whole problem."""
+        if np.isclose(self.edge(self.first_spectrum), self.edge(self.last_spectrum), 1e-9, 0) and (
+            self.problem.quadratic or (self.x != self.x0).any()
+        ):
+            return "this problem's edge"
+        return f"the edge at {'the start' if spectrum is self.first_spectrum else 'its last point'}"
+
+    def shape_at(self, x: np.ndarray) -> int:
+        accept = self.eps**0.5
+        verdicts = curvature.verify(
+            self.objective, x[None], self.x0[None], accept, self.problem.quadratic
+        )
+        return curvature.Shape.MINIMUM if verdicts.error[0] <= accept else verdicts.shape[0]
+
+    def is_clearly_better(self, trial: Trial | None, than: Trial | None = None) -> bool:
+        """Whether the trial beats the run, or another trial, by more than chance would."""
+        than = than or self.run
+        if not (trial and trial.is_healthy) or than.has_arrived:
+            return False
+        if trial.has_arrived or than.status == Status.DIVERGED or not np.isfinite(than.loss):
+            return True
+        return self.is_clearly_lower(trial, than.loss)
+
+    def is_clearly_lower(self, trial: Trial, than: float) -> bool:
+        # A network's last digits are no gain, but those of a problem to be solved are.
+        is_far_lower = self.is_small and 0 <= CLEAR_RATIO * trial.loss < than
+        return is_far_lower or than - trial.loss > CLEAR_SHARE * (trial.first_loss - trial.loss)
+
+    def first_fix(self, candidates: Iterable[Changes]) -> Trial | None:
+        """The first of these changes that works. A small problem has to arrive, if any can."""
+        fallback = None
+        for changes in candidates:
+            trial = (self.trials.patiently if self.should_arrive else self.trials.run)(changes)
+            if trial and self.is_clearly_better(trial):
+                if trial.has_arrived or not self.should_arrive:
+                    return trial
+                fallback = fallback or trial
+        return fallback
+
+    def steepest(self, spectrum: curvature.Spectrum | None) -> str:
+        """A sentence on the column or parameter that makes the loss steep, if one stands out."""
+        if spectrum is None or self.x.size == 1 or not spectrum.condition_number > 20:
+            return ""
+        blame = curvature.blame(self.problem)
+        if blame and (sentences := blame.sentences()):
+            return " " + " ".join(sentences)
+        weights = np.abs(spectrum.top_vector)
+        if weights.max() < 0.95 * np.linalg.norm(weights):
+            return ""
+        return f" The steep direction is {self.problem.label(int(weights.argmax()))}."
+
+    def _spectrum(self, x: np.ndarray) -> curvature.Spectrum | None:
+        """None where it would cost more than the trials, or does not exist."""
+        work = min(x.size, PRODUCTS_FOR_SPECTRUM) * self.objective.footprint
+        if work > max(ALLOWANCE_WORK, self.run.steps * self.trials.step_work):
+            return None
+        if not (np.isfinite(self.loss_at(x)) and np.isfinite(self.gradient_at(x)).all()):
+            return None
+        spectrum = curvature.spectrum(self.objective, x)
+        return spectrum if np.isfinite(spectrum.top) else None
+
+
+@jax.jit
+def _loss(objective: Objective, x: jax.Array) -> jax.Array:
+    return objective(x)
+
+
+@jax.jit
+def _gradient(objective: Objective, x: jax.Array) -> jax.Array:
+    return jax.grad(objective)(x)

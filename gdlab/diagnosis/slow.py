@@ -1,0 +1,185 @@
+"""Runs that are stable, but did not arrive."""
+
+import itertools
+
+import numpy as np
+
+from gdlab import curvature
+from gdlab.diagnosis.case import Case
+from gdlab.diagnosis.changes import apply, rate_change, rate_in_words, rounded
+from gdlab.diagnosis.finding import Cause, Finding
+from gdlab.diagnosis.remedies import better_conditioned, search_rate
+from gdlab.diagnosis.trials import ALLOWANCE_WORK, Trial, best_of, without_steps
+from gdlab.views.summary import number
+
+ILL_CONDITIONED = 30
+ACCURACY = 1e-8
+WORTH_CHANGING = 2  # Times fewer steps.
+CALMER = 0.25
+STRETCHES = ((10, 10), (3, 1), (3, 3), (30, 30))  # Divide the rate, and multiply the steps, by.
+
+
+def by_theory(case: Case) -> Finding | None:
+    """For descent and momentum in a bowl, the spectrum says what each remedy would buy."""
+    method, spectrum = case.method, case.last_spectrum
+    if not (method and case.should_arrive and spectrum and spectrum.top > 0):
+        return None
+    bottom, top, edge = spectrum.bottom, spectrum.top, case.edge(spectrum)
+
+    def needed(lr: float, bottom: float = bottom) -> float:
+        return max(1.0, float(curvature.steps_needed(method, bottom, top, lr, case.beta, ACCURACY)))
+
+    best = min(edge * np.geomspace(1e-3, 0.9, 60), key=needed)
+    best = min(best, 2 / (top + bottom)) if method == "descent" else best
+    gain, condition = needed(case.lr) / needed(best), spectrum.condition_number
+    is_ill = condition >= ILL_CONDITIONED and needed(best) > 2 * needed(best, top)
+    is_ill = is_ill or not np.isfinite(needed(best))
+    # Momentum would buy the root of the condition number: a wrong rate has to cost more than that.
+    if is_ill and not gain > condition**0.5:
+        return ill_conditioned(case)
+    is_low = case.lr < best
+    if not gain >= WORTH_CHANGING or (is_low and case.lr * WORTH_CHANGING >= best):
+        return None
+    safe = min(best, edge / 2, case.edge(case.first_spectrum) / 2)
+    rates = [{"lr": rounded(safe * share)} for share in (1, 0.1)]
+    rates = [change for change in rates if (change["lr"] > case.lr) == is_low]
+    if not case.first_fix(rates):
+        return None
+    fix = case.first_fix(itertools.chain(rates, better_conditioned(case)))
+    rate, where = rate_in_words(case.optimizer), case.edge_in_words(spectrum)
+    if is_low:
+        return Finding(Cause.LR_TOO_LOW, f"{rate} is too low: {where} is {number(edge, 3)}.", fix)
+    reason = f"{rate} is so near {where}, {number(edge, 4)}, that the run bounces to and fro."
+    return Finding(Cause.LR_TOO_HIGH, reason, fix)
+
+
+def ill_conditioned(case: Case) -> Finding | None:
+    spectrum = case.last_spectrum
+    if not (spectrum and spectrum.condition_number >= ILL_CONDITIONED):
+        return None
+    reason = (
+        f"the problem is ill-conditioned: its curvature runs from {number(spectrum.bottom, 3)} to "
+        f"{number(spectrum.top, 3)}, a condition number of {number(spectrum.condition_number, 3)}. "
+        f"A rate that is safe in the steep direction crawls in the flat one."
+        f"{case.steepest(spectrum)}"
+    )
+    return Finding(Cause.ILL_CONDITIONED, reason, case.first_fix(better_conditioned(case)))
+
+
+def rate_too_low(case: Case) -> Finding | None:
+    fix = _better_rate(case, stride=10)
+    if not fix:
+        return None
+    reason = f"{rate_in_words(case.optimizer)} is too low: {_progress(case)}."
+    return Finding(Cause.LR_TOO_LOW, reason, fix)
+
+
+def rate_a_little_high(case: Case) -> Finding | None:
+    fix = _better_rate(case, stride=0.1)
+    if not fix:
+        return None
+    reason = f"{rate_in_words(case.optimizer)} is too high: {_progress(case)}."
+    return Finding(Cause.LR_TOO_HIGH, reason, fix)
+
+
+def _better_rate(case: Case, stride: float) -> Trial | None:
+    """A rate that does clearly better in the same number of steps."""
+    probe = search_rate(case, stride)
+    if not probe or not case.is_clearly_better(probe, than=_as_long_as(case, probe)):
+        return None
+    trial = case.trials.run(without_steps(probe))
+    if not (trial and case.is_clearly_better(trial)):
+        return None
+    held_out = trial.outcome.validation_loss
+    if held_out is not None and held_out >= case.run.outcome.validation_loss:
+        return None
+    return case.first_fix([without_steps(probe)]) or trial
+
+
+def _as_long_as(case: Case, probe: Trial) -> Trial | None:
+    return case.trials.probe({}) if "steps" in probe.changes else case.run
+
+
+def hovering(case: Case) -> Finding | None:
+    """Go on at the same rate and at a lower one: is more gained by calming down than by time?"""
+    steps = min(case.run.steps, case.trials.left // 8)
+    if not case.optimizer.has_rate or steps < 20 or case.job.how.batches is not None:
+        return None
+    same, calm = _continued(case, steps, 1), _continued(case, steps, CALMER)
+    if min(len(same), len(calm)) < 4:
+        return None
+    (early, late), floor = map(np.mean, np.array_split(same, 2)), np.mean(calm[len(calm) // 2 :])
+    level = np.mean(same)
+    if not level - floor > max(2 * (early - late), np.std(same) / 4, 64 * case.eps * abs(level)):
+        return None
+    rate = rate_in_words(case.optimizer)
+    if not case.job.is_noisy or level - floor > (case.run.first_loss - floor) / 2:
+        cause, reason = Cause.LR_TOO_HIGH, f"{rate} is too high to settle"
+    else:
+        cause, reason = (
+            Cause.NOISE_FLOOR,
+            f"at {rate}, the noise of its steps keeps it from settling",
+        )
+    reason += (
+        f": the loss hovers around {number(level)}, and falls to {number(floor)} when the run goes "
+        "on at a quarter of the rate. A rate that decays would settle too."
+    )
+    fix = _calmer_run(case)
+    if case.should_arrive and not (fix and fix.has_arrived):
+        fix = best_of([fix, case.first_fix(better_conditioned(case))])
+    return Finding(cause, reason, fix)
+
+
+def _continued(case: Case, steps: int, factor: float) -> np.ndarray:
+    """The loss over all rows, now and then, as the run goes on with its rate scaled."""
+    records = int(np.clip(ALLOWANCE_WORK / 4 / case.objective.footprint, 8, 64))
+    changes = {"steps": steps, "record_every": max(1, steps // records), "lr_factor": factor}
+    trace = case.trials.execute(apply(case.job, changes), after=case.run.outcome).trace
+    losses = np.asarray(trace.loss[0], float)[trace.steps > case.run.steps]
+    return losses[np.isfinite(losses)]
+
+
+def _calmer_run(case: Case) -> Trial | None:
+    """The run again with less noise. It has to end lower, which chance alone may not give."""
+    length, size = case.trials.length, case.job.how.batch_size
+    lower = [(rate_change(case.optimizer, 1 / by), times * length) for by, times in STRETCHES]
+    larger = [({"batch_size": min(8 * int(size), case.problem.rows)}, length)] if size else []
+    for changes, steps in [*lower[:2], *larger, *lower[2:]]:
+        trial = (
+            case.trials.run(changes, steps) if steps <= max(length, case.trials.left / 2) else None
+        )
+        if trial and trial.is_healthy and trial.loss < case.run.loss:
+            return trial
+    return None
+
+
+def out_of_steps(case: Case) -> Finding | None:
+    """No other rate is clearly better, and the loss fell."""
+    if case.run.steps and not case.run.is_healthy:
+        return None
+    if not case.should_arrive:
+        return Finding(Cause.NONE, f"no fault was found: {_progress(case)}.")
+    fix = case.first_fix([{}])
+    if not (fix and fix.has_arrived):
+        finding = ill_conditioned(case) or _flattening(case)
+        if finding and finding.fix:
+            return finding
+    return Finding(Cause.NONE, f"it only ran out of steps: {_progress(case)}.", fix)
+
+
+def _flattening(case: Case) -> Finding | None:
+    first, last = case.first_spectrum, case.last_spectrum
+    if not (first and last and first.top > ILL_CONDITIONED * last.top > 0):
+        return None
+    reason = (
+        f"the loss flattens on the way: its curvature fell from {number(first.top, 3)} to "
+        f"{number(last.top, 3)}, so a rate that is safe at the start crawls at the end."
+    )
+    return Finding(Cause.ILL_CONDITIONED, reason, case.first_fix(better_conditioned(case)))
+
+
+def _progress(case: Case) -> str:
+    run = case.run
+    if number(run.first_loss) == number(run.loss):
+        return f"the loss stayed at {number(run.loss)}"
+    return f"the loss went from {number(run.first_loss)} to {number(run.loss)}"

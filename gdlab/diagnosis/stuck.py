@@ -1,0 +1,98 @@
+"""Runs that no longer move."""
+
+import numpy as np
+
+from gdlab import curvature
+from gdlab.diagnosis.case import Case
+from gdlab.diagnosis.changes import listed
+from gdlab.diagnosis.finding import Cause, Finding
+from gdlab.diagnosis.remedies import nearby_starts
+from gdlab.diagnosis.unbounded import limit_along
+from gdlab.views.summary import number
+
+
+def at_a_minimum(case: Case) -> Finding | None:
+    """The descent is sound, and the goal asks for what this minimum does not give."""
+    how = case.job.how
+    if not how.has_goal or case.shape_at(case.x) != curvature.Shape.MINIMUM:
+        return None
+    reason = f"the run is at a minimum, where the loss is {number(case.run.loss)}, but "
+    if how.target_loss is not None:
+        reason += f"target_loss = {number(how.target_loss)} asks for less."
+    else:
+        reason += "`until` is not met there. A test for equality can miss by a rounding error."
+    return Finding(Cause.NONE, reason)
+
+
+def saddle(case: Case) -> Finding | None:
+    spectrum = case.last_spectrum
+    if spectrum is None or case.shape_at(case.x) != curvature.Shape.SADDLE:
+        return None
+    down = spectrum.lowest_vector
+    reason = "the gradient is 0 here, but this is a saddle or a maximum, not a minimum"
+    if spectrum.lowest < 0:
+        along = case.problem.label(int(np.abs(down).argmax()))
+        reason += f": the loss curves down along {along} (curvature {number(spectrum.lowest, 3)})."
+    else:
+        reason += ": the curvature is 0 too, and there are lower points close by."
+    if any(limit_along(case, case.x, way) == -np.inf for way in (down, -down)):
+        return Finding(Cause.SADDLE, f"{reason} That way it falls without bound.")
+    fix = case.first_fix(nearby_starts(case, down if case.is_small else None))
+    return Finding(Cause.SADDLE, reason, fix)
+
+
+def leaves_without_gradient(case: Case) -> Finding | None:
+    """Layers that start at 0 give each other no gradient, while a last bias may still learn."""
+    layout = case.problem.layout
+    pairs = zip(layout.split(case.x0), layout.split(case.x), strict=True)
+    is_stuck = [not (first.any() or last.any()) for first, last in pairs]
+    if sum(is_stuck) < 2 or not (fix := case.first_fix(nearby_starts(case))):
+        return None
+    stuck = [path for path, never_moved in zip(layout.paths, is_stuck, strict=True) if never_moved]
+    reason = (
+        f"{listed(stuck)} started at 0 and never moved. That is a saddle: at 0, each gives the "
+        "others no gradient. Start them at random."
+    )
+    return Finding(Cause.SADDLE, reason, fix)
+
+
+def flat_start(case: Case) -> Finding | None:
+    """The gradient is exactly 0 at the start and all around it."""
+    nearby = [np.array(changes["start"]) for changes in nearby_starts(case)]
+    if case.gradient_at(case.x0).any() or case.gradient_at(nearby[0]).any():
+        return None
+    far = [*nearby, -case.x0 - 1, case.x0 / 10, case.x0 + 10]
+    has_no_slope = not any(case.gradient_at(x).any() for x in far)
+    if has_no_slope and any(case.loss_at(x) != case.run.first_loss for x in far):
+        reason = (
+            "the loss changes with the parameters, but its gradient is 0 wherever it was tried. "
+            "argmax, round, sign, comparisons and stop_gradient pass no gradient: use a smooth "
+            "loss, such as cross-entropy in place of accuracy."
+        )
+        return Finding(Cause.BAD_GRADIENT, reason)
+    return plateau(case)
+
+
+def plateau(case: Case) -> Finding:
+    reason = (
+        f"the loss is flat here, at {number(case.run.loss + 0)}, so the gradient shows no way down. "
+        "A saturated tanh, sigmoid or exp does that, and so does a dead ReLU."
+    )
+    shrunk = ({"start": [float(f"{v / by:.3g}") for v in case.x0]} for by in (10, 100, 1e4))
+    return Finding(Cause.SADDLE, reason, case.first_fix([*shrunk, *nearby_starts(case)]))
+
+
+def lost_to_rounding(case: Case) -> Finding | None:
+    """In float32, a step under about 1e-7 of a parameter leaves it as it was."""
+    if case.job.dtype == np.float64:
+        return None
+    fix = case.first_fix([{"dtype": "float64"}])
+    if not (fix and (fix.has_arrived or not case.should_arrive)):
+        return None
+    position = int(np.abs(fix.x - case.x).argmax())
+    value = case.x[position]
+    reason = (
+        f"its steps are lost to rounding. {case.problem.label(position)} is {number(value, 9)}, "
+        f"where the numbers of float32 lie {number(abs(np.spacing(value)), 2)} apart."
+    )
+    return Finding(Cause.PRECISION, reason, fix)

@@ -1,0 +1,138 @@
+"""Runs that test a change, within a budget of steps."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from gdlab import engine
+from gdlab.diagnosis.changes import Changes, apply, in_words
+from gdlab.engine import Status
+from gdlab.views.summary import count, number
+
+# The budget is this many times the run's own steps, plus an allowance that short runs need.
+RUNS_IN_BUDGET = 5
+ALLOWANCE_WORK = 1e9  # In numbers computed, so a costly loss gets fewer steps.
+ALLOWANCE_STEPS = (500, 500_000)
+PROBES_IN_BUDGET = 40
+
+
+@dataclass(frozen=True)
+class Trial:
+    changes: Changes
+    outcome: engine.Outcome
+
+    @property
+    def status(self) -> str:
+        return str(self.outcome.status[0])
+
+    @property
+    def steps(self) -> int:
+        return int(self.outcome.steps[0])
+
+    @property
+    def x(self) -> np.ndarray:
+        return np.asarray(self.outcome.x[0])
+
+    @property
+    def loss(self) -> float:
+        return float(self.outcome.loss[0])
+
+    @property
+    def first_loss(self) -> float:
+        return float(self.outcome.first_loss[0])
+
+    @property
+    def has_arrived(self) -> bool:
+        return self.status in (Status.CONVERGED, Status.REACHED)
+
+    @property
+    def is_healthy(self) -> bool:
+        """Whether it arrived, or is still on its way down."""
+        return self.has_arrived or (
+            self.status == Status.UNFINISHED and self.loss < self.first_loss
+        )
+
+    @property
+    def rank(self) -> tuple[int, float]:
+        """Lower is better: arriving soonest, then the lowest loss."""
+        if self.has_arrived:
+            return 0, self.steps
+        return (1, self.loss) if self.is_healthy else (2, 0)
+
+    def in_words(self) -> str:
+        steps = count(self.steps, "step")
+        if self.has_arrived:
+            result = "converges" if self.status == Status.CONVERGED else "reaches the goal"
+            return f"{in_words(self.changes)} it {result} in {steps}."
+        changes = in_words(without_steps(self) or self.changes)
+        return f"{changes} the loss falls to {number(self.loss)} in {steps}."
+
+
+class Trials:
+    """Runs variants of one job, and counts their steps against `budget`."""
+
+    def __init__(self, run: Trial) -> None:
+        self.job = job = run.outcome.job
+        share = min(1, len(rows) / job.problem.rows) if (rows := job.batch(0)) is not None else 1
+        self.step_work = max(1.0, job.objective.footprint * share)
+        allowance = int(np.clip(ALLOWANCE_WORK / self.step_work, *ALLOWANCE_STEPS))
+        self.budget = RUNS_IN_BUDGET * run.steps + allowance
+        self.spent = 0
+        # A fix runs as long as the run was meant to, if that is affordable, and always longer
+        # than the run lasted. A probe is shorter, and only chooses what to try.
+        self.length = min(job.budget, max(self.budget // 4, math.ceil(1.25 * run.steps)))
+        self.probe_length = min(self.length, max(30, self.budget // PROBES_IN_BUDGET))
+        self._done: dict[str, Trial] = {}
+
+    @property
+    def has_tried(self) -> bool:
+        return bool(self._done)
+
+    @property
+    def left(self) -> int:
+        return self.budget - self.spent
+
+    def execute(self, job: engine.Job, after: engine.Outcome | None = None) -> engine.Outcome:
+        share = min(1, (self.spent + job.budget) / self.budget)
+        with engine.progress.part(min(share, self.spent / self.budget), share, "diagnosing"):
+            outcome = engine.run(job, after=after)
+        self.spent += max(1, int(outcome.steps[0]) - (0 if after is None else int(after.steps[0])))
+        return outcome
+
+    def run(self, changes: Changes, steps: int | None = None) -> Trial | None:
+        """The changed job from its start, or None if the budget does not allow it."""
+        steps = self.length if steps is None else steps
+        if apply(self.job, changes).budget != steps:
+            changes = changes | {"steps": steps}
+        name = repr(sorted(changes.items()))
+        if name not in self._done:
+            if steps > self.left:
+                return None
+            self._done[name] = Trial(changes, self.execute(apply(self.job, changes)))
+        return self._done[name]
+
+    def probe(self, changes: Changes) -> Trial | None:
+        """A short run, which leaves enough of the budget to confirm a fix."""
+        is_affordable = self.left - self.probe_length >= self.length
+        return self.run(changes, self.probe_length) if is_affordable else None
+
+    def patiently(self, changes: Changes) -> Trial | None:
+        """The changed job, with ten times the steps again and again while it is on its way."""
+        trial, steps = self.run(changes), self.length
+        while trial and trial.status == Status.UNFINISHED and self.job.how.batches is None:
+            steps = max(100, 10 * steps)
+            longer = trial.is_healthy and steps <= self.left / 3 and self.run(changes, steps)
+            if not longer:
+                break
+            trial = longer
+        return trial
+
+
+def best_of(trials: Iterable[Trial | None]) -> Trial | None:
+    return min(filter(None, trials), key=lambda trial: trial.rank, default=None)
+
+
+def without_steps(trial: Trial) -> Changes:
+    return {name: value for name, value in trial.changes.items() if name != "steps"}

@@ -1,0 +1,134 @@
+"""Losses that have no minimum to find: `no_minimum`."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+
+from gdlab import curvature
+from gdlab.diagnosis.case import Case
+from gdlab.diagnosis.changes import Changes, apply
+from gdlab.diagnosis.finding import Cause, Finding
+from gdlab.diagnosis.remedies import search_rate
+from gdlab.diagnosis.trials import Trial
+from gdlab.optimizers import ScaledLBFGS
+from gdlab.problems.models import LinearModel
+from gdlab.views.summary import number
+
+DISTANCES = 2.0 ** np.arange(-8, 100, 0.5)  # In units of the point's own size.
+POINTS_TO_BE_LEVEL = 12
+FADED = 1e-5
+SCOUT_STEPS = 1000
+PENALTY = 0.01
+
+
+def no_minimum(case: Case) -> Finding | None:
+    if case.problem.quadratic or getattr(case.problem, "l2", 0):
+        return None
+    if isinstance(case.problem, LinearModel):
+        return _separable(case)
+    x = case.x if case.run.loss <= case.run.first_loss else case.x0
+    for direction in _directions(case, x):
+        limit = limit_along(case, x, direction)
+        if limit is not None and _jumped_over_a_minimum(case):
+            return None
+        if limit == -np.inf:
+            reason = (
+                f"the loss has no minimum this way: it falls without bound as "
+                f"{_way(case, direction)}. Check its sign, or add a term that bounds it."
+            )
+            return Finding(Cause.NO_MINIMUM, reason)
+        # A network that fits its rows has no minimum either, and nothing is wrong with it.
+        if limit is not None and case.is_small:
+            reason = (
+                f"the loss has no minimum this way: it falls towards {number(round(limit, 12) + 0)} "
+                f"for ever as {_way(case, direction)}."
+            )
+            if not case.problem.data:
+                return Finding(Cause.NO_MINIMUM, reason)
+            reason += " That happens when classes are separable."
+            return Finding(Cause.NO_MINIMUM, reason, case.first_fix(_penalties(case)))
+    return None
+
+
+def limit_along(case: Case, x: np.ndarray, direction: np.ndarray) -> float | None:
+    """What the loss tends to along a ray, if it falls all the way and never gets there."""
+    largest = np.abs(direction).max()
+    if not 0 < largest < np.inf:
+        return None
+    unit = direction.astype(float) / largest * max(1, float(np.abs(x).max()))
+    losses = [case.loss_at(x)]
+    for distance in DISTANCES:
+        with np.errstate(over="ignore"):
+            loss = case.loss_at(x + distance * unit)
+        if loss == -np.inf:
+            return loss
+        if np.isnan(loss) or loss == np.inf:
+            if distance < 1e3:
+                return None
+            break  # Only the arithmetic gave out.
+        if loss > losses[-1] + 16 * case.eps * abs(losses[-1]):
+            return None
+        losses.append(loss)
+    fall, drops = max(case.run.first_loss, losses[0]) - losses[-1], -np.diff(losses)
+    if drops[-1] > FADED * fall:
+        return -np.inf if fall > 0 else None
+    # A hinge reaches its floor with a drop that is still large: that is a minimum.
+    last_drop = drops[drops > 0][-1:]
+    return losses[-1] if fall > 0 and (last_drop < FADED * fall).all() else None
+
+
+def _jumped_over_a_minimum(case: Case) -> bool:
+    if not case.should_arrive or case.run.is_healthy:
+        return False
+    probe = search_rate(case, 0.1)
+    return probe is not None and probe.has_arrived
+
+
+def _directions(case: Case, x: np.ndarray) -> Iterator[np.ndarray]:
+    with np.errstate(all="ignore"):
+        moved = x - case.x0
+    yield moved
+    if not case.is_small:
+        return
+    downhill = -case.gradient_at(x)
+    yield from (downhill, x)
+    for position in np.argsort(-np.abs(moved))[:3]:
+        yield np.where(np.arange(x.size) == position, moved, 0)
+    if x is case.x and case.last_spectrum:
+        flattest = case.last_spectrum.lowest_vector
+        yield from (flattest, -flattest)
+
+
+def _way(case: Case, direction: np.ndarray) -> str:
+    position = int(np.abs(direction).argmax())
+    if not case.is_small:
+        return "the parameters grow"
+    return (
+        f"{case.problem.label(position)} goes to {'-' if direction[position] < 0 else '+'}infinity"
+    )
+
+
+def _separable(case: Case) -> Finding | None:
+    """L-BFGS on all the rows shows quickly whether the weights of a classifier run off."""
+    scout = case.run
+    if not isinstance(case.optimizer, ScaledLBFGS):
+        job = apply(case.job, {"optimizer": "lbfgs"})
+        how = type(job.how).of({"steps": SCOUT_STEPS, "dtype": job.dtype})
+        scout = Trial({}, case.trials.execute(dataclasses.replace(job, how=how, starts=None)))
+    if scout.has_arrived:
+        return None
+    is_complete = limit_along(case, scout.x, scout.x) is not None
+    if not (is_complete or case.shape_at(scout.x) == curvature.Shape.PLATEAU):
+        return None
+    how_far = "separable" if is_complete else "separable in some of the rows"
+    reason = (
+        f"the classes are {how_far}, so the loss has no minimum: larger weights always lower it."
+    )
+    return Finding(Cause.NO_MINIMUM, reason, case.first_fix(_penalties(case)))
+
+
+def _penalties(case: Case) -> Iterator[Changes]:
+    yield {"l2": PENALTY}
+    if case.should_arrive:
+        yield {"l2": PENALTY, "optimizer": "lbfgs"}
