@@ -46,6 +46,7 @@ def save_gif(figure: Figure, ax: Axes, path: Path) -> None:
         for line, points in lines.items():
             so_far = np.asarray(points)[vars(line)["gdlab_steps"] <= step]
             line.set_data(so_far.T)
+            line.set_visible(len(so_far) > 0)
             ax.draw_artist(line)
         counter.set_text(f"step {step:,}")
         ax.draw_artist(counter)

@@ -11,8 +11,9 @@ from matplotlib.colors import LogNorm
 
 from gdlab.views import style
 from gdlab.views.animation import set_steps
+from gdlab.views.summary import number
 
-MOST_MARKERS = 40
+MOST_MARKERS = 60
 MOST_LEAF_LINES = 8
 MOST_LEAF_NAMES = 30
 
@@ -34,34 +35,35 @@ def by_step(
     ax: Axes, curves: Sequence[Curve], title: str, ylabel: str, log: bool | None = None
 ) -> Axes:
     """Add curves to the axes, and scale it to the runs on it that did not diverge."""
+    shown: list[Curve] = vars(ax).setdefault("gdlab_curves", [])
     colour = style.BLUE
     for curve in curves:
-        colour = colour if curve.dashed else style.colour_for(ax, curve.optimizer)
-        _draw(ax, curve, colour)
-    shown: list[Curve] = vars(ax).setdefault("gdlab_curves", [])
-    shown += curves
-    values = _values_in_view(shown)
+        colour = colour if curve.dashed else style.colour_for(ax, curve.optimizer, curve.diverged)
+        _draw(ax, curve, colour, hides=any(_coincide(curve, other) for other in shown))
+        shown.append(curve)
+    steps, values = _in_view(shown)
     log = style.wants_log(values) if log is None else log and bool((values > 0).any())
+    if len({curve.diverged for curve in shown}) == 2:  # Leave room to see a run leave.
+        values = np.append(values, style.limits(values, log, margin=0.15)[1])
     style.scale(ax, "y", values, log)
-    _scale_steps(ax, [curve.steps for curve in shown])
+    _scale_steps(ax, steps)
+    for line in ax.lines:  # A dot for each step, if they are few enough to tell apart.
+        if line.get_gid() == "series":
+            line.set_markevery(None if ax.get_xlim()[1] <= MOST_MARKERS else [-1])
     if not values.size:
         style.notice(ax, "Nothing finite to draw")
     style.legend(ax)
     return style.finish(ax, title, "step", ylabel)
 
 
-def sharpness(ax: Axes, curve: Curve, edge: np.ndarray | None, edge_label: str, title: str) -> Axes:
-    """The Hessian's top eigenvalue along a run, and the most that the rate can stand."""
-    by_step(ax, [curve], title, "sharpness (top Hessian eigenvalue)")
+def sharpness(ax: Axes, curve: Curve, edge: float | None, edge_name: str, title: str) -> Axes:
+    """The Hessian's top eigenvalue along a run, and the most that its rate can stand."""
+    lines = [curve]
     if edge is not None:
-        colour = ax.lines[-1].get_color() if len(vars(ax)["gdlab_curves"]) > 1 else style.INK
-        steps = curve.steps if len(curve.steps) > 1 else ax.get_xlim()
-        edge = np.broadcast_to(style.drawable(edge), len(steps))
-        ax.plot(steps, edge, "--", color=colour, linewidth=1.1, label=edge_label)
-        # The edge counts towards the scale, now and when more runs are added.
-        vars(ax)["gdlab_curves"].append(Curve(curve.steps, edge))
-        by_step(ax, [], title, ax.get_ylabel())
-    return ax
+        ends = np.array([0, np.max(curve.steps, initial=1)])
+        label = f"{edge_name} = {number(edge, 4)}"
+        lines.append(Curve(ends, np.full(2, edge), label, diverged=curve.diverged, dashed=True))
+    return by_step(ax, lines, title, "sharpness (top Hessian eigenvalue)")
 
 
 def by_layer(ax: Axes, norms: pd.DataFrame, title: str, label: str) -> Axes:
@@ -87,15 +89,14 @@ def by_layer(ax: Axes, norms: pd.DataFrame, title: str, label: str) -> Axes:
     return style.finish(ax, title, "step", "", grid=False)
 
 
-def _draw(ax: Axes, curve: Curve, colour: str) -> None:
-    values = style.drawable(curve.values)
-    look: dict[str, Any] = {"color": colour, "linewidth": 1.7 if len(values) < 400 else 1.2}
-    if len(values) <= MOST_MARKERS:
-        look |= {"marker": "o", "markersize": 3.5}
-    label = f"{curve.label}: diverged" if curve.diverged and curve.label else curve.label
-    (line,) = ax.plot(
-        curve.steps, values, linestyle="--" if curve.dashed else "-", label=label, **look
-    )
+def _draw(ax: Axes, curve: Curve, colour: str, hides: bool) -> None:
+    """A curve that `hides` an earlier one is broken, so that both show."""
+    look: dict[str, Any] = {"color": colour, "linewidth": 1.7 if len(curve.steps) < 400 else 1.3}
+    look |= {"linestyle": "--"} if curve.dashed else {"marker": "o", "markersize": 4}
+    if hides:
+        look["linestyle"] = (0, (2.5, 2.5))
+    label = f"{curve.label}: diverged" if curve.diverged and not curve.dashed else curve.label
+    (line,) = ax.plot(curve.steps, style.drawable(curve.values), label=label, **look)
     line.set_gid(None if curve.dashed else "series")
     set_steps(line, curve.steps)
     if curve.band is not None:
@@ -103,18 +104,32 @@ def _draw(ax: Axes, curve: Curve, colour: str) -> None:
         ax.fill_between(curve.steps, low, high, color=colour, alpha=0.18, linewidth=0)
 
 
-def _values_in_view(curves: list[Curve]) -> np.ndarray:
-    """A diverged run counts only until it passes its start, unless every run diverged."""
+def _coincide(one: Curve, other: Curve) -> bool:
+    length = min(len(one.steps), len(other.steps), 20)
+    first, second = (style.drawable(curve.values[:length]) for curve in (one, other))
+    return length > 2 and np.allclose(
+        first, second, rtol=0, atol=0.01 * np.ptp(np.nan_to_num(first))
+    )
+
+
+def _in_view(curves: list[Curve]) -> tuple[list[np.ndarray], np.ndarray]:
+    """Each curve's steps, and all the values, that the axes must hold.
+
+    A diverged run counts only while it is no larger than its start, unless every run diverged.
+    """
     has_sound_run = not all(curve.diverged for curve in curves)
-    parts = []
+    steps, parts = [], []
     for curve in curves:
         values = style.drawable(curve.values)
         if curve.diverged and has_sound_run:
-            parts.append(values[np.abs(values) <= 1.25 * np.abs(values[:1])])
+            is_shown = np.abs(values) <= 1.25 * np.abs(values[:1])
+            steps.append(curve.steps[: 2 * np.max(np.flatnonzero(is_shown), initial=0) + 2])
+            parts.append(values[is_shown])
         else:
+            steps.append(curve.steps)
             parts += [values, *(curve.band or ())[:1]]
     values = style.drawable(np.concatenate(parts))
-    return values[np.isfinite(values)]
+    return steps, values[np.isfinite(values)]
 
 
 def _scale_steps(ax: Axes, steps: list[np.ndarray]) -> None:

@@ -18,7 +18,6 @@ class Trial:
     """One run that the sliders can choose."""
 
     track: Track
-    losses: np.ndarray
     status: str
     steps: int
     loss: float
@@ -41,7 +40,7 @@ class Explorer:
         levels = contour_levels(heights)
         lift = _Lift(levels)
         sound = [trial for trial in self.trials if trial.status != "diverged"] or self.trials
-        losses = style.drawable(np.concatenate([trial.losses for trial in sound]))
+        losses = style.drawable(np.concatenate([trial.track.losses for trial in sound]))
         is_log = style.wants_log(losses[np.isfinite(losses)])
         bands = np.interp(heights, levels, np.arange(len(levels))) if len(levels) else heights
         return {
@@ -58,7 +57,7 @@ class Explorer:
         }
 
     def _run(self, trial: Trial, lift: "_Lift") -> dict[str, Any]:
-        losses = style.drawable(trial.losses)
+        losses = style.drawable(trial.track.losses)
         return {
             "status": trial.status,
             "verdict": f"after {count(trial.steps, 'step')}, with loss {number(trial.loss)}",

@@ -37,19 +37,14 @@ def paths(
     else:
         place = _contours(ax, plane, loss, side)
     for track in tracks:
-        points = place(track.points)
+        points = place(track.points[: track.telling + 1])
         _track(ax, track, points)
         if len(tracks) == 1 and len(plane.window) == 1:
             _number(ax, track.steps, points)
     starts = place(np.array([track.points[0] for track in tracks]))
     ax.plot(*starts.T, "o", color=style.INK, markerfacecolor="white", zorder=5, label="start")
     if optimum is not None and plane.share is None:
-        star: dict[str, Any] = {
-            "markersize": 13,
-            "markeredgecolor": "white",
-            "markeredgewidth": 0.6,
-        }
-        ax.plot(*place(optimum[None]).T, "*", color=style.INK, zorder=2.5, label="minimum", **star)
+        ax.plot(*place(optimum[None]).T, "*", zorder=4.5, label="minimum", **style.STAR)
     vars(ax)["gdlab_paths"] = tracks, set(ax.get_children()) - before
     style.legend(ax, below=len(plane.window) == 2)
     xlabel, ylabel = [*plane.labels, "loss"][:2]
@@ -115,25 +110,25 @@ def _contours(ax: Axes, plane: Plane, loss: Loss, side: int) -> Loss:
 
 
 def _track(ax: Axes, track: Track, points: np.ndarray) -> None:
-    colour = style.colour_for(ax, track.optimizer)
+    colour = style.colour_for(ax, track.optimizer, track.diverged)
     label = f"{track.label}: diverged" if track.diverged else track.label
     look: dict[str, Any] = {"linewidth": 1.3, "zorder": 2.6 if track.diverged else 3}
-    if len(points) <= MOST_MARKERS or track.diverged:
+    if len(points) <= MOST_MARKERS:
         look |= {"marker": "o", "markersize": 4 if len(points) <= 60 else 2.5}
-    if track.diverged:
-        look |= {"linewidth": 0.8, "alpha": 0.8}
     (line,) = ax.plot(*points.T, color=colour, label=label, gid="series", **look)
-    set_steps(line, track.steps)
-    (end,) = ax.plot(*points[-1:].T, "o", color=colour, markeredgecolor="white", zorder=4)
-    set_steps(end, track.steps[-1:])
+    set_steps(line, track.steps[: len(points)])
+    if not track.diverged:
+        (end,) = ax.plot(*points[-1:].T, "o", color=colour, markeredgecolor="white", zorder=4)
+        set_steps(end, track.steps[-1:])
 
 
 def _number(ax: Axes, steps: np.ndarray, points: np.ndarray) -> None:
     """Write the step beside the first iterates, for as long as they stand apart."""
     shares = ax.transLimits.transform(points[:MOST_NUMBERED])
+    valley = ax.transLimits.transform(points[np.argmin(np.nan_to_num(points[:, 1]))])[0]
     for index, share in enumerate(shares):
         if index and not np.abs(shares[:index] - share).max(axis=1).min() > 0.03:
             break
-        offset = (-9 if share[0] < 0.5 else 9, -11)
+        offset = (-9 if share[0] < valley else 9, -11)
         look: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "fontsize": 8.5}
         ax.annotate(str(steps[index]), tuple(points[index]), offset, color=style.INK, **look)

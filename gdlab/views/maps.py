@@ -1,7 +1,5 @@
 """Maps with a cell for each run: over two settings, and over starts."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
@@ -12,7 +10,7 @@ from matplotlib.patches import Patch
 from gdlab.views import style
 
 MOST_TICKED_VALUES = 8
-MOST_NAMED_MINIMA = 8
+BASIN_COLOURS = [style.BLUE, style.ORANGE, style.GREEN, style.WINE, style.SKY, style.OLIVE]
 
 
 def over_settings(
@@ -24,9 +22,13 @@ def over_settings(
     labels: tuple[str, str, str],
     title: str,
     edge: np.ndarray | None = None,
-    edge_label: str = "",
+    best: tuple[float, float] | None = None,
+    where: str = "",
 ) -> Axes:
-    """A row for each y. A cell without a value shows its status. `edge` is an x for each y."""
+    """A row for each y. A cell without a value shows its status.
+
+    `edge`, an x for each y, and `best` are predictions; `where` says where they hold.
+    """
     values = style.drawable(values)
     finite = values[np.isfinite(values)]
     is_log = style.wants_log(finite, ratio=20)
@@ -42,7 +44,16 @@ def over_settings(
     if edge is not None and ((edge > ax.get_xlim()[0]) & (edge < ax.get_xlim()[1])).any():
         order = np.argsort(y)
         ax.plot(edge[order], y[order], color="white", linewidth=2.8)
-        ax.plot(edge[order], y[order], "--", color=style.INK, linewidth=1.3, label=edge_label)
+        ax.plot(
+            edge[order],
+            y[order],
+            "--",
+            color=style.INK,
+            linewidth=1.3,
+            label=f"predicted edge{where}",
+        )
+    if best and x.min() <= best[0] <= x.max() and y.min() <= best[1] <= y.max():
+        ax.plot(*best, "*", label=f"predicted best{where}", **style.STAR)
     style.legend(ax, keys, below=True)
     return style.finish(ax, title, *labels[:2], grid=False)
 
@@ -58,11 +69,10 @@ def basins(
     title: str,
 ) -> Axes:
     """Colour each start, a row of two numbers, by the index of the minimum it reached, or -1."""
-    palette = to_rgba_array([colour for colour in style.PALETTE if colour != style.PINK])
-    palette = 0.75 * palette[:MOST_NAMED_MINIMA] + 0.25
+    palette = 0.75 * to_rgba_array(BASIN_COLOURS) + 0.25
     colours = palette[reached % len(palette)]
     keys = _paint_failures(colours, status, reached < 0)
-    if len(minima) <= MOST_NAMED_MINIMA:
+    if len(minima) <= len(palette):
         keys = [Patch(color=palette[i], label=name) for i, name in enumerate(names)] + keys
     (x, column), (y, row) = (np.unique(each, return_inverse=True) for each in starts.T)
     if len(x) * len(y) == len(starts) and min(len(x), len(y)) > 3:
@@ -75,9 +85,9 @@ def basins(
         for which, values in zip("xy", np.vstack([starts, minima]).T, strict=True):
             style.scale(ax, which, values, log=False)
     if len(minima):
-        look: dict[str, Any] = {"color": style.INK, "markeredgecolor": "white"}
-        look |= {"markersize": 13 if len(minima) <= 30 else 6, "markeredgewidth": 0.6}
-        ax.plot(*minima.T, "*", label="minimum", **look)
+        (stars,) = ax.plot(*minima.T, "*", label="minimum", **style.STAR)
+        if len(minima) > 30:
+            stars.set_markersize(6)
     style.legend(ax, keys, below=True)
     return style.finish(ax, title, labels[0], labels[1], grid=False)
 
@@ -85,10 +95,10 @@ def basins(
 def _paint_failures(colours: np.ndarray, status: np.ndarray, failed: np.ndarray) -> list[Patch]:
     """Colour the failed runs by status, and return the legend's keys."""
     keys = []
-    for name, (_, _, colour) in style.FAILURES.items():
+    for name, (label, _, _, colour) in style.FAILURES.items():
         if (cells := failed & (status == name)).any():
             colours[cells] = to_rgba(colour)
-            keys.append(Patch(facecolor=colour, edgecolor=style.GREY, linewidth=0.5, label=name))
+            keys.append(Patch(facecolor=colour, edgecolor=style.GREY, linewidth=0.5, label=label))
     return keys
 
 

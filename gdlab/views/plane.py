@@ -8,19 +8,35 @@ import numpy as np
 from gdlab.views import style
 
 MOST_POINTS_FOR_PLANE = 200
-DIVERGED_POINTS_SHOWN = 6
+MOST_SWINGS = 12
+WIDEST_SWING = 4
 MARGIN = 0.18
 
 
 @dataclass(frozen=True)
 class Track:
-    """One run's path: a row of parameters for each recorded step."""
+    """One run's path: a row of parameters, and the loss, for each recorded step."""
 
     steps: np.ndarray
     points: np.ndarray
+    losses: np.ndarray
     label: str = ""
     optimizer: str = ""  # Chooses the colour.
     diverged: bool = False
+
+    @property
+    def telling(self) -> int:
+        """How many points are worth seeing. Of a diverged run: its descent and its first swings."""
+        if not self.diverged:
+            return len(self.steps)
+        points = style.drawable(self.points)
+        distance = np.max(np.abs(points - points[0]), axis=1)
+        lowest = int(np.argmin(np.nan_to_num(self.losses, nan=np.inf)))
+        if lowest == len(points) - 1:  # It fell all the way, and without bound.
+            lowest = 0
+        near = WIDEST_SWING * np.max(distance[: max(lowest, 1) + 1])
+        swings = distance[lowest : lowest + MOST_SWINGS]
+        return max(1, lowest + int(np.sum(np.cumprod(swings <= near))))
 
 
 @dataclass(frozen=True)
@@ -50,6 +66,10 @@ class Plane:
             labels = [_direction_label(i, each, name) for i, each in enumerate(directions)]
         if optimum is not None and size <= 2:
             points = np.vstack([points, optimum])
+        if size == 1:  # Show the far side of the valley too.
+            floor = parts[0][-1] if optimum is None else optimum
+            is_settled = optimum is not None or not all(track.diverged for track in tracks)
+            points = np.vstack([points, floor + 0.5 * is_settled * (floor - points)])
         window = _window((points - origin) @ directions.T, is_slice=share is not None)
         return cls(origin, directions, window, labels, share)
 
@@ -84,18 +104,9 @@ class Plane:
 def _parts_in_view(tracks: Sequence[Track]) -> list[np.ndarray]:
     """The points that set the scale. A diverged run gives only its start, unless all diverged."""
     if all(track.diverged for track in tracks):
-        return [_first_swings(track.points) for track in tracks]
+        return [style.drawable(track.points[: track.telling]) for track in tracks]
     ordered = sorted(tracks, key=lambda track: track.diverged)
     return [style.drawable(t.points[:1] if t.diverged else t.points) for t in ordered]
-
-
-def _first_swings(points: np.ndarray) -> np.ndarray:
-    """The path until it is many times further from its start than it was early on."""
-    points = style.drawable(points)
-    distance = np.max(np.abs(points - points[0]), axis=1)
-    early = np.max(distance[: max(2, len(points) // 50)])
-    escaped = np.flatnonzero(~(distance <= DIVERGED_POINTS_SHOWN * early))
-    return points[: max(1, escaped[0])] if escaped.size else points
 
 
 def _nearest(points: list[np.ndarray], target: np.ndarray) -> np.ndarray:

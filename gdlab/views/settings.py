@@ -61,6 +61,11 @@ def against(
     return style.finish(ax, title, xlabel, ylabel)
 
 
+def backdrop(ax: Axes, settings: np.ndarray, values: np.ndarray, label: str) -> None:
+    """Faint points that do not count towards the scale."""
+    ax.scatter(settings, style.drawable(values), 12, "#b0b0b0", linewidths=0, label=label)
+
+
 def shade(ax: Axes, low: float, high: float, label: str) -> None:
     ax.axvspan(low, high, color=style.GREEN, alpha=0.13, linewidth=0, label=label)
 
@@ -78,7 +83,7 @@ def _draw(ax: Axes, response: Response, row: int) -> None:
     if (is_broken and not is_sparse) or not response.joined:
         look["linestyle"] = "none"
     ax.plot(x, y, label=response.label, gid="series", **look)
-    for status, (own_colour, marker, _) in style.FAILURES.items():
+    for status, (label, own_colour, marker, _) in style.FAILURES.items():
         failed = x[(response.status[order] == status) & ~has_value]
         if failed.size:
             ax.plot(
@@ -89,7 +94,7 @@ def _draw(ax: Axes, response: Response, row: int) -> None:
                 markerfacecolor="none",
                 markersize=6,
                 transform=ax.get_xaxis_transform(),
-                label=status,
+                label=label,
                 rasterized=look["rasterized"],
             )
 
@@ -99,7 +104,7 @@ def _mark(ax: Axes, marks: Mapping[str, float], settings: np.ndarray, log: bool)
     low, high = style.limits(settings, log, margin=0.25)
     drawn: dict[str, float] = vars(ax).setdefault("gdlab_marks", {})
     for (name, value), line in zip(marks.items(), MARK_LINES, strict=False):
-        label = f"{name} {number(value, 4)}"
+        label = f"{name}: {number(value, 4)}"
         if low <= value <= high and label not in drawn:
             ax.axvline(value, color=style.INK, linestyle=line, linewidth=1.1, label=label)
             drawn[label] = value

@@ -12,15 +12,15 @@ MOST_STEMS = 40
 MOST_WRITTEN = 8
 
 
-def spectrum(ax: Axes, eigenvalues: np.ndarray, size: int, floor: float, title: str) -> Axes:
-    """Sizes, largest first, with the sign as a marker. One under `floor` is only rounding.
+def spectrum(ax: Axes, eigenvalues: np.ndarray, size: int, title: str) -> Axes:
+    """Sizes, largest first, with the sign as a marker.
 
     With fewer eigenvalues than `size`, they are the extremes.
     """
     values = np.sort(style.drawable(eigenvalues))[::-1]
-    ranks, is_zero = np.arange(1, len(values) + 1), np.abs(values) <= floor
+    ranks, is_zero = np.arange(1, len(values) + 1), values == 0
     is_log = style.wants_log(np.abs(values[~is_zero]))
-    heights = np.abs(values) if is_log else np.where(is_zero, 0, values)
+    heights = np.abs(values) if is_log else values
     style.scale(ax, "y", heights[~is_zero] if is_log else np.append(heights, 0), is_log, 0.1)
     base = ax.get_ylim()[0] if is_log else 0
     heights = np.where(is_zero, base, heights)
@@ -38,7 +38,7 @@ def spectrum(ax: Axes, eigenvalues: np.ndarray, size: int, floor: float, title: 
             if len(values) <= MOST_STEMS:
                 ax.vlines(ranks[chosen], base, heights[chosen], color=colour, linewidth=1.2)
     if len(values) <= MOST_WRITTEN:
-        for rank, height, value in zip(ranks, heights, np.where(is_zero, 0, values), strict=True):
+        for rank, height, value in zip(ranks, heights, values, strict=True):
             place: dict[str, Any] = {"textcoords": "offset points", "fontsize": 8.5}
             ax.annotate(number(value, 4), (rank, height), (7, 3), **place)
     ax.set_xlim(0.5 - 0.02 * len(values), 0.5 + 1.02 * len(values))

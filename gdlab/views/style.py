@@ -25,26 +25,27 @@ OPTIMIZER_COLOURS = {
     "nesterov": SKY, "momentum": ORANGE, "sgd": BLUE, "descent": BLUE, "adamw": OLIVE,
     "adam": GREEN, "rmsprop": PINK, "adagrad": INDIGO, "bfgs": INK, "lion": WINE, "muon": RED,
 }  # fmt: skip
-ARRIVED = ("converged", "reached")
-# How a run that did not arrive is marked: its colour as a point, its marker, its colour as an area.
+STAR: dict[str, Any] = {"color": INK, "markersize": 13, "mec": "white", "mew": 0.6}
+# How a run that did not arrive is marked: its name, its colour and marker, and its area's colour.
 FAILURES = {
-    "unfinished": (GREY, "o", "#c9c9c9"),
-    "stalled": (ORANGE, "s", "#a6611a"),
-    "cycling": (PINK, "D", PINK),
-    "diverged": (RED, "x", "#fbe3d6"),
+    "unfinished": ("unfinished", GREY, "o", "#c9c9c9"),
+    "converged": ("converged short of the goal", WINE, "v", "#8c8c8c"),
+    "stalled": ("stalled", ORANGE, "s", "#a6611a"),
+    "cycling": ("cycling", PINK, "D", PINK),
+    "diverged": ("diverged", RED, "x", "#fbe3d6"),
 }
 LONGEST_LABEL = 64
 WIDE_FONTS = ("CJK", "Hiragino", "PingFang", "YaHei", "Gothic", "Unicode", "WenQuanYi", "Fallback")
 LARGEST, SMALLEST = 1e150, 1e-150  # Matplotlib's tick arithmetic overflows near float64's limits.
 
 
-def colour_for(ax: Axes, optimizer: str = "") -> str:
+def colour_for(ax: Axes, optimizer: str = "", diverged: bool = False) -> str:
     """The optimizer's own colour, or a free one if this axes already shows that colour."""
     name = optimizer.casefold()
     hashed = PALETTE[zlib.crc32(name.encode(errors="replace")) % len(PALETTE)]
     own = next((colour for key, colour in OPTIMIZER_COLOURS.items() if key in name), hashed)
     taken = [to_hex(line.get_color()) for line in ax.lines if line.get_gid() == "series"]
-    return min([own, *PALETTE] if name else PALETTE, key=taken.count)
+    return min([own] * bool(name) + [RED] * diverged + PALETTE, key=taken.count)
 
 
 def as_typed(text: Text, content: str, longest: int = LONGEST_LABEL) -> Text:
@@ -75,6 +76,7 @@ def finish(ax: Axes, title: str, xlabel: str, ylabel: str, grid: bool = True) ->
 def legend(ax: Axes, extra: Iterable[Any] = (), below: bool = False) -> None:
     """A legend of the labelled artists, each label once. `below` keeps it off a full picture."""
     artists = [*ax.lines, *ax.collections, *ax.patches, *extra]
+    artists.sort(key=lambda artist: artist.get_gid() != "series")
     by_label = {str(artist.get_label()): artist for artist in artists}
     entries = {
         label: artist
@@ -86,8 +88,8 @@ def legend(ax: Axes, extra: Iterable[Any] = (), below: bool = False) -> None:
     place: dict[str, Any] = {"loc": "best", "framealpha": 0.9, "edgecolor": FAINT}
     if below or len(entries) > 6:
         inches = ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
-        longest = min(max(map(len, entries)), LONGEST_LABEL)
-        columns = int(np.clip(inches / (0.5 + 0.06 * longest), 1, 5))
+        widths = sorted((0.5 + 0.062 * min(len(label), LONGEST_LABEL) for label in entries))[::-1]
+        columns = max(1, int(np.sum(np.cumsum(widths) <= inches)))
         place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 4.2}
         place |= {"ncols": columns, "frameon": False, "columnspacing": 1.2}
     box = ax.legend(entries.values(), ["?"] * len(entries), fontsize=8.5, **place)
@@ -156,7 +158,7 @@ def plain_ticks(axis: Any, low: float, high: float) -> None:
     """Ticks that read as numbers, such as 0.01 and 600,000, wherever those are short."""
     size = max(abs(low), abs(high))
     if axis.get_scale() == "log":
-        if low < 1e-4 or high > 1e7:
+        if low <= 1e-5 or high > 1e7:
             if high > 10 * low:
                 axis.set_minor_formatter(NullFormatter())
             return

@@ -1,0 +1,44 @@
+"""Figures of a comparison: the race, with bands over seeds, and each optimizer's path."""
+
+import functools
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from gdlab.engine import Status
+from gdlab.lab import history
+from gdlab.lab.compare import Comparison
+from gdlab.lab.figures import Draw, runs
+from gdlab.lab.sweep import Sweep
+from gdlab.views import curves
+from gdlab.views.curves import Curve
+
+
+def figures(comparison: Comparison) -> dict[str, Draw]:
+    def first_runs(label: str | None) -> runs.Labelled:
+        return [(name, sweep[0]) for name, sweep in comparison.sweeps.items()]
+
+    has_more = any(len(sweep) > 1 for sweep in comparison.sweeps.values())
+    title = comparison.problem.name + (": the first run of each" if has_more else "")
+    return {"race": functools.partial(_race, comparison)} | runs.together(first_runs, title)
+
+
+def _race(comparison: Comparison, ax: Axes, label: str | None) -> Axes:
+    sweeps, title = comparison.sweeps, label or comparison.problem.name
+    if (most := max(map(len, sweeps.values()))) > 1:
+        title += f": median and range of {most:,} runs"
+    lines = [_typical(name, sweep) for name, sweep in sweeps.items()]
+    return curves.by_step(ax, lines, title, runs.loss_label([s.job for s in sweeps.values()]))
+
+
+def _typical(name: str, sweep: Sweep) -> Curve:
+    """A run that has ended stays at its last loss, so that the median is over all of them."""
+    table = history.of_sweep(sweep.outcome).pivot(index="step", columns="run", values="loss")
+    losses = table.interpolate("index", limit_area="inside").ffill().fillna(np.inf).to_numpy()
+    low, middle, high = np.quantile(losses, [0, 0.5, 1], axis=1, method="nearest")
+    diverged = sweep.outcome.codes == Status.DIVERGED.code
+    if 0 < diverged.mean() <= 0.5:
+        name += f" ({diverged.sum()} diverged)"
+    band = (low, high) if len(sweep) > 1 else None
+    steps = table.index.to_numpy()
+    return Curve(steps, middle, name, repr(sweep.optimizer), diverged.mean() > 0.5, band)
