@@ -93,7 +93,7 @@ def _blame(X: np.ndarray, names: Sequence[str]) -> Blame | None:
 
     def involved(axes: np.ndarray, share: float) -> list[str]:
         weights = np.linalg.norm(axes, axis=1)
-        return [names[j] for j in np.flatnonzero(weights > share * weights.max())]
+        return [names[j] for j in np.flatnonzero(weights > share * weights.max()).tolist()]
 
     values, axes = np.linalg.eigh(even)
     is_weak = values[scaled.flat :] * TANGLED_FROM < values[-1]

@@ -7,9 +7,11 @@ from jax.extend.core import Literal
 
 from gdlab.problems.objective import Objective
 
-LINEAR = frozenset(
-    ["add", "add_any", "sub", "neg", "reduce_sum", "cumsum", "broadcast_in_dim", "reshape", "squeeze", "transpose", "rev", "slice", "split", "unstack", "concatenate", "stack", "pad", "copy", "tile"]
-)
+LINEAR = frozenset({
+    "add", "add_any", "sub", "neg", "reduce_sum", "cumsum", "broadcast_in_dim", "reshape",
+    "squeeze", "transpose", "rev", "slice", "split", "unstack", "concatenate", "stack", "pad",
+    "copy", "tile",
+})  # fmt: skip
 PRODUCTS = frozenset({"mul", "dot_general", "conv_general_dilated"})
 # Linear in these arguments, where the others are constant.
 LINEAR_IN = {

@@ -6,6 +6,7 @@ import numpy as np
 
 from gdlab.curvature.newton import (
     COUPLED_SHARE,
+    MOST_BEND,
     MOST_ROUNDINGS,
     NOISE_MARGIN,
     Points,
@@ -16,7 +17,7 @@ from gdlab.curvature.newton import (
     scatter,
 )
 from gdlab.curvature.probe import Probe
-from gdlab.curvature.smooth import MOST_CURVATURE_CHANGE, small_moves
+from gdlab.curvature.smooth import small_moves
 from gdlab.curvature.verdicts import Shape, Verdicts
 
 SCREENING_STEPS = 40
@@ -94,7 +95,8 @@ def _error(probe: Probe, point: Points) -> float:
     noise = probe(x + moves).gradient - gradient - probe(x, moves).product
     noise = np.abs(noise).max(axis=0) / scale
     rounding = point.rounding(root)[0, 0]
-    if not noise.max() <= MOST_ROUNDINGS * (rounding + eps * length(moves[0] * scale)):
+    most_noise = MOST_ROUNDINGS * rounding + point.jitter**0.5 * np.abs(moves[0] * scale).max()
+    if not (noise <= np.minimum(most_noise, MOST_BEND * np.abs(moves[0]) * root)).all():
         raise Undecided(Shape.UNKNOWN)
     slopes = gradient / scale
     step = -solve(slopes, 2 * length(noise) + 64 * eps * length(slopes)) / scale
@@ -113,9 +115,10 @@ def _error(probe: Probe, point: Points) -> float:
     image = product(test)
     precise = 64 * eps * length(image)
     flat = test - solve(image, precise)
-    for move in (moves[0], moves[2], 4 * step):
-        change = solve(product(test, move) - image, max(precise, 1e-3 * eps**0.5))
-        if not np.abs(change).max() <= MOST_CURVATURE_CHANGE:
+    ahead = np.nan_to_num(step * scale / np.abs(step * scale).max())
+    for v, move in ((test, moves[0]), (test, 4 * step), (ahead, 4 * step)):
+        change = solve(product(v, move) - product(v), precise)
+        if not np.abs(change).max() <= MOST_BEND:
             raise Undecided(Shape.UNKNOWN)
     if np.abs(flat).max() > 0.01:
         _check_straight_valley(probe, point, flat / scale, root)

@@ -14,6 +14,7 @@ import numpy as np
 NOISE_MARGIN = 4
 MOST_ROUNDINGS = 1000  # Gradient noise above so many roundings is taken for a real feature.
 COUPLED_SHARE = 1e-4
+MOST_BEND = 0.25  # By how much of itself a curvature may change nearby, and still count.
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Points:
     @property
     def jitter(self) -> float:
         """A relative move that changes every rounding, and nothing else."""
-        return self.eps**0.75
+        return self.eps ** (2 / 3)
 
     def sizes(self, step: np.ndarray) -> np.ndarray:
         """Each parameter's size: that of its start, if it may be on its way to zero."""
@@ -104,17 +105,31 @@ class Model:
         coupled = COUPLED_SHARE * times(sizes * self.root, np.minimum(np.abs(self.scaled), 1))
         return np.fmax(sizes, coupled / self.scale)
 
-    def error(self, points: Points, noise: np.ndarray | None = None) -> np.ndarray:
+    def error(
+        self, points: Points, noise: np.ndarray | None = None, sizes: np.ndarray | None = None
+    ) -> np.ndarray:
         """The relative length of the Newton step, less what samples of gradient noise explain."""
         step = self.step(points.gradient)
         blur = 0.0 if noise is None else NOISE_MARGIN * np.abs(self.step(noise)).max(axis=1)
-        measures = self.measures(points.settled_sizes(step, blur, self.root))
+        if sizes is None:
+            sizes = points.settled_sizes(step, blur, self.root)
+        measures = self.measures(sizes)
         error = largest(ratio(np.abs(step) - blur, measures))
         if noise is None:
             return error
         # Noise along a soft axis blurs every parameter, and must not excuse a firm axis.
         slopes = np.where(self.firm, self.clear_slopes(points, noise) / self.values, 0)
         return np.maximum(error, ratio(length(slopes), length(measures * self.root)))
+
+    def foresees(self, moves: np.ndarray, misses: np.ndarray) -> np.ndarray:
+        """Whether, along each axis, moves (n, k, d) changed the slope by clearly more than the miss.
+
+        Otherwise the curvature is only a claim: rounding or a bend may hide that the slope never
+        turns.
+        """
+        extent = times(np.abs(moves) * self.scale[:, None] ** 2, np.abs(self.axes))
+        expected = np.abs(self.values)[:, None] * extent
+        return (np.abs(self.slopes(misses)) <= MOST_BEND * expected).all(axis=1)
 
     def clear_slopes(self, points: Points, noise: np.ndarray) -> np.ndarray:
         """The size of the slope along each axis, beyond the noise."""

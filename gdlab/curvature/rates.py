@@ -22,6 +22,8 @@ def fastest(method: str, bottom: float, top: float) -> tuple[float, float]:
     Nesterov's is the classic setting. The very fastest gains 15% more, but sits at the edge.
     """
     _coefficients(method, 0.0)
+    if not bottom > 0:
+        return np.nan, np.nan
     if method == "descent":
         return 2 / (top + bottom), 0.0
     root = (top / bottom) ** 0.5

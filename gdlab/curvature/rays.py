@@ -39,7 +39,7 @@ def judge_rays(probe: Probe, points: Points, model: Model, sizes: np.ndarray) ->
     for first in range(0, n, at_once):
         some = slice(first, first + at_once)
         distances, relative = _ladders(points[some], model[some], sizes[some], rays[some])
-        walk = _walk(probe, points[some], model[some], rays[some], distances)
+        walk = _walk(probe, points[some], model[some], sizes[some], rays[some], distances)
         verdicts.put(some, _read(walk, relative, points.accept, soft.shape[1], d))
     return verdicts
 
@@ -93,7 +93,12 @@ def _ladders(
 
 
 def _walk(
-    probe: Probe, points: Points, model: Model, rays: np.ndarray, distances: np.ndarray
+    probe: Probe,
+    points: Points,
+    model: Model,
+    sizes: np.ndarray,
+    rays: np.ndarray,
+    distances: np.ndarray,
 ) -> Walk:
     eps, ray = points.eps, rays[:, :, None]
     root = model.root[:, None, None]
@@ -108,12 +113,15 @@ def _walk(
     slope = dot(gradient, ray)
 
     noise = np.zeros_like(slope)
-    for pattern in scatter(2, at.shape[-1]):
-        move = probe.rounded(at + points.jitter * pattern * np.abs(at)) - at
+    for pattern in scatter(2, at.shape[-1]) * [[1], [-1]]:
+        move = (
+            probe.rounded(at + points.jitter * pattern * (np.abs(at) + sizes[:, None, None])) - at
+        )
         change = dot(probe(at + move).gradient - gradient, ray) - dot(product, move)
         noise = np.fmax(noise, np.abs(change))
-    # Two samples may both be small by chance, so each rung also takes those of the one before.
+    # Two samples may both be small by chance, so each rung also takes its neighbours'.
     noise[..., 1:] = np.maximum(noise[..., 1:], noise[..., :-1])
+    noise[..., :-1] = np.maximum(noise[..., 1:], noise[..., :-1])
     noise += dot(np.abs(model.step(gradient)), np.abs(product))
     noise += eps * dot(np.abs(gradient), np.abs(ray))
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from gdlab.curvature.kinks import kink_error
 from gdlab.curvature.newton import (
+    MOST_BEND,
     MOST_ROUNDINGS,
     Model,
     Points,
@@ -16,8 +17,6 @@ from gdlab.curvature.probe import Probe
 from gdlab.curvature.rays import judge_rays
 from gdlab.curvature.verdicts import Shape, Verdicts
 
-MOST_CURVATURE_SPREAD = 0.25
-
 
 def judge_singular(probe: Probe, points: Points, hessian: np.ndarray, step: np.ndarray) -> Verdicts:
     """Newton's step judges the axes whose curvature is steady nearby, and rays judge the rest."""
@@ -29,7 +28,7 @@ def judge_singular(probe: Probe, points: Points, hessian: np.ndarray, step: np.n
     moves = points.jitter * model.measures(sizes)[:, None] * scatter(4, sizes.shape[1])
     moves = probe.rounded(points.x[:, None] + moves) - points.x[:, None]
     noise = gradient_noise(points, moves, probe(points.x[:, None] + moves).gradient, hessian)
-    verdicts = Verdicts.by_error(model.error(points, noise), points.accept)
+    verdicts = Verdicts.by_error(model.error(points, noise, sizes), points.accept)
     is_near = verdicts.shape == Shape.MINIMUM
     verdicts.refuse(is_near & is_saddle, Shape.SADDLE)
 
@@ -61,8 +60,9 @@ def _steady_model(
     is_kink = (np.abs(gradients - points.gradient[:, None]) > explained[:, None]).any(axis=(1, 2))
 
     along = np.einsum("nij,nkij->nkj", model.axes, hessians @ model.axes[:, None])
-    is_steady = np.ptp(along, axis=1) <= MOST_CURVATURE_SPREAD * np.abs(model.values)
-    is_steady &= ~is_kink[:, None]
+    is_steady = np.ptp(along, axis=1) <= MOST_BEND * np.abs(model.values)
+    misses = gradient_noise(points, moves, gradients, model.hessian)
+    is_steady &= model.foresees(moves, misses) & ~is_kink[:, None]
     model.firm &= is_steady
     # Beside a curved valley the floor seems to bend down, by as much as the point is off it.
     is_saddle = (is_steady & (model.values < -(points.reach**0.5))).any(axis=1)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gdlab.curvature.newton import (
+    MOST_BEND,
     MOST_ROUNDINGS,
     NOISE_MARGIN,
     Model,
@@ -19,8 +20,6 @@ from gdlab.curvature.newton import (
 from gdlab.curvature.probe import Probe
 from gdlab.curvature.singular import judge_singular
 from gdlab.curvature.verdicts import Shape, Verdicts
-
-MOST_CURVATURE_CHANGE = 0.25
 
 
 def judge_quadratic(probe: Probe, points: Points, model: Model) -> Verdicts:
@@ -84,17 +83,17 @@ def _bowl_error(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The error, and whether the model holds all around and past the minimum that it predicts."""
     moves = small_moves(probe, points, model.root, step)
-    moves = np.concatenate([moves, 4 * step[:, None]], axis=1)
-    tests = times(np.broadcast_to(scatter(5, moves.shape[2]), moves.shape), model.axes.mT)
-    _, gradients, products = probe(points.x[:, None] + moves, tests)
-    changes = model.slopes(products - times(tests, model.hessian)) / model.values[:, None]
-    noise = gradient_noise(points, moves[:, :4], gradients[:, :4], model.hessian)
+    noise = gradient_noise(points, moves, probe(points.x[:, None] + moves).gradient, model.hessian)
     most_noise = MOST_ROUNDINGS * points.rounding(model.root) * model.root
-    is_steady = np.abs(changes).max(axis=(1, 2)) <= MOST_CURVATURE_CHANGE
     # Near zero the moves dwarf the point, and even a slight bend outweighs its rounding.
-    most_noise = most_noise + points.jitter**0.5 * times(np.abs(moves[:, 0]), np.abs(model.hessian))
+    most_noise += points.jitter**0.5 * times(np.abs(moves[:, 0]), np.abs(model.hessian))
     is_smooth = (np.abs(noise) <= most_noise[:, None]).all(axis=(1, 2))
-    return model.error(points, noise), is_steady & is_smooth
+    is_smooth &= model.foresees(moves, noise).all(axis=1)
+
+    change = probe.with_hessians(points.x + 4 * step).product - model.hessian
+    even = model.axes / np.sqrt(model.values)[:, None]  # In these, the Hessian is the identity.
+    is_steady = length((even.mT @ change @ even).reshape(len(points), -1)) <= MOST_BEND
+    return model.error(points, noise), is_smooth & is_steady
 
 
 def _flat_error(points: Points, model: Model, noise: np.ndarray) -> np.ndarray | float:

@@ -83,7 +83,7 @@ class Explanation(Result):
 
     @property
     def table(self) -> pd.DataFrame:
-        """A row a method: its edge at `beta`, its fastest setting, and the steps that this takes."""
+        """A row a method: its edge at `beta`, its fastest setting, and the steps at that."""
         bottom, top = self.spectrum.bottom, self.spectrum.top
         rows = []
         for method in curvature.METHODS:
