@@ -48,10 +48,12 @@ def design(
     features: str | Iterable[str] | None = None,
     *,
     classes: bool | None = False,
+    keep_constant: bool = False,
 ) -> Design:
     """Encode `features`, or every usable column, for the rows that have all their values.
 
     `classes` says whether the target's values are labels; with None, they are if they are text.
+    `keep_constant` keeps constant columns of numbers, for a model that has no intercept.
     """
     response = _read_target(table, table.find(target), classes)
     if features is None:
@@ -65,7 +67,8 @@ def design(
     # Twice, as a column that is constant anyway should cost no rows, and others may become so.
     rows = data & response.present
     for _ in range(2):
-        left_out |= {column.name: "constant" for column in columns if column.is_constant(rows)}
+        optional = (column for column in columns if column.labels or not keep_constant)
+        left_out |= {column.name: "constant" for column in optional if column.is_constant(rows)}
         columns = [column for column in columns if column.name not in left_out]
         rows = _complete_rows([response, *columns], data)
 

@@ -1,0 +1,71 @@
+"""What a default fit settles by trial: where to start, and when a network should stop."""
+
+import numpy as np
+
+from gdlab import engine
+from gdlab.engine import How
+from gdlab.lab.defaults import has_budget
+from gdlab.lab.fit.curves import Curve
+from gdlab.lab.fit.preparation import split
+from gdlab.lab.minimize import minimize
+from gdlab.optimizers import ScaledLBFGS
+from gdlab.problems.models import LeastSquares, Model, Network
+
+CURVE_STARTS = 48
+CURVE_PILOT_STEPS = 100
+CURVE_PILOT_ROWS = 1000
+EQUAL_LOSSES = 1e-6
+WATCHED_SHARE = 0.2
+FEWEST_ROWS_WATCHED = 5
+ROWS_A_WEIGHT = 50  # With as many as this, a network cannot overfit much.
+STEPS_BETWEEN_LOOKS = 5
+
+
+def with_pilots(problem: Model, how: How, has_start: bool) -> tuple[Model, How]:
+    """The problem and budget for a fit whose optimizer gdlab picks."""
+    if isinstance(problem, Network):
+        return problem, how if has_budget(how) else _stopping_early(problem, how)
+    if isinstance(problem, Curve) and not has_start:
+        return problem.starting_at(_best_start(problem, how.seed)), how
+    is_noisy = how.batch_size is not None or how.batches is not None
+    is_centred = problem.scaling is not None and problem.scaling.intercept and problem.scaling.scale
+    if isinstance(problem, LeastSquares) and is_noisy and is_centred and not has_start:
+        # Adam moves every weight at one pace, which the way to a far intercept would set.
+        x0 = np.zeros(problem.layout.size)
+        x0[0] = problem.data[1].mean()
+        return problem.starting_at(x0), how
+    return problem, how
+
+
+def _stopping_early(network: Network, how: How) -> How:
+    """As many steps as served best on some of the training rows, set aside for a trial run."""
+    is_ample = network.rows > ROWS_A_WEIGHT * network.layout.size
+    if how.has_goal or is_ample or network.rows * WATCHED_SHARE < FEWEST_ROWS_WATCHED:
+        return how
+    data, watched = split(network.data, WATCHED_SHARE, how.seed, network.classes is not None)
+    trial = network.replace(data=data, validation=watched)
+    with engine.progress.part(0, 0, "choosing when to stop"):
+        history = minimize(trial, **how.replace(record_every=STEPS_BETWEEN_LOOKS).given()).history
+    best = int(history.step[history.validation_loss.fillna(np.inf).idxmin()])
+    return how.replace(steps=max(best, STEPS_BETWEEN_LOOKS))
+
+
+def _best_start(curve: Curve, seed: int) -> np.ndarray:
+    """Where the best of many short runs ends. They start at the sizes that the table suggests."""
+    random = np.random.default_rng(seed)
+    rows = np.sort(random.choice(curve.rows, min(curve.rows, CURVE_PILOT_ROWS), replace=False))
+    X, y = (array[rows] for array in curve.data)
+    x_sizes, y_size = np.abs(X).mean(axis=0), np.abs(y).max()
+    x_sizes = x_sizes[x_sizes > 0]
+    sizes = np.concatenate([[1, 1, y_size, y_size], x_sizes, 1 / x_sizes, y_size / x_sizes])
+    shape = (CURVE_STARTS, curve.layout.size)
+    signs = random.choice([1, -1], shape, p=[0.8, 0.2])
+    starts = signs * random.choice(sizes, shape) * random.lognormal(size=shape)
+    starts[0] = curve.x0
+    sample = curve.replace(data=(X, y), validation=())
+    with engine.progress.part(0, 0, "choosing a start"):
+        outcome = engine.run(
+            engine.Job(sample, ScaledLBFGS(), How(steps=CURVE_PILOT_STEPS), starts)
+        )
+    losses = np.nan_to_num(outcome.loss, nan=np.inf)
+    return outcome.x[np.argmax(losses <= losses.min() * (1 + EQUAL_LOSSES))]

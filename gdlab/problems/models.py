@@ -1,0 +1,290 @@
+"""The models of a table: least squares, logistic regression and a small network."""
+
+import copy
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from numbers import Real
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gdlab.errors import InputError
+from gdlab.problems import exact
+from gdlab.problems.losses import cross_entropy, log_loss, squared_error
+from gdlab.problems.problem import Problem, Rows
+from gdlab.problems.scaling import Scaling
+
+MOST_NUMBERED_CLASSES = 100
+MOST_NETWORK_PARAMETERS = 100_000_000
+MOST_COLUMNS_SOLVED = 3000
+NEARLY_COLLINEAR = 1e-7  # Squared, as in the Hessian, it is close to rounding.
+
+
+class Model(Problem):
+    """A loss that is the mean error of `outputs(params, X)`, plus an optional L2 penalty."""
+
+    rowwise = True
+
+    def __init__(
+        self,
+        outputs: Callable[[Any, Any], Any],
+        x0: Any,
+        data: Rows,
+        *,
+        l2: float = 0,
+        penalised: Any = 1.0,
+        classes: Sequence[Any] | None = None,
+        columns: Sequence[str] | None = None,
+        scaling: Scaling | None = None,
+        **details: Any,
+    ) -> None:
+        """`penalised` is a tree like the parameters: 1 where `l2` applies, and 0 elsewhere."""
+        self.outputs, self.classes, self.scaling = outputs, classes, scaling
+        self.l2, self.penalised = checked_l2(l2), penalised
+        self.columns = list(columns or (f"column {j}" for j in range(data[0].shape[1])))
+        super().__init__(self._loss(), x0, data, **details)
+
+    def replace(self, **changes: Any) -> Self:
+        """The same model with another `l2`, `data` or `validation`."""
+        changed = copy.copy(self)
+        for name in vars(self):
+            if isinstance(getattr(type(self), name, None), functools.cached_property):
+                delattr(changed, name)
+        vars(changed).update(changes, l2=checked_l2(changes.get("l2", self.l2)))
+        changed.loss = changed._loss()
+        return changed
+
+    def with_scale(self, scale: bool) -> Self:
+        """The same table with its columns scaled, or in their own units."""
+        old = self.scaling
+        if old is None:
+            raise InputError("Only a linear, logistic or network model of a table can be scaled.")
+        new = Scaling.learn(old.undo(self.data[0]), scale, old.intercept, old.may_shift)
+        data, validation = (
+            (new.apply(old.undo(rows[0])), rows[1]) if rows else ()
+            for rows in (self.data, self.validation)
+        )
+        return self.replace(scaling=new, data=data, validation=validation)
+
+    @property
+    def error(self) -> Callable[[Any, Any], Any]:
+        if self.classes is None:
+            return squared_error
+        return log_loss if len(self.classes) == 2 else cross_entropy
+
+    def _loss(self) -> Callable[..., Any]:
+        outputs, error, l2, penalised = self.outputs, self.error, self.l2, self.penalised
+        # Arrays, so that a new l2 does not compile again.
+        halves = jax.tree.map(lambda share: np.atleast_1d(l2 / 2 * share), penalised)
+
+        def loss(params: Any, X: jax.Array, y: jax.Array) -> jax.Array:
+            mean = error(outputs(params, X), y)
+            if not l2:
+                return mean
+            squares = jax.tree.map(lambda half, w: jnp.sum(half * w**2), halves, params)
+            return mean + sum(jax.tree.leaves(squares))
+
+        return loss
+
+
+class LinearModel(Model):
+    """A model whose outputs are `X @ w`. It starts at zero."""
+
+    def __init__(self, data: Rows, l2: float = 0, **details: Any) -> None:
+        classes, width = details.get("classes"), data[0].shape[1]
+        shape = (width, len(classes)) if classes is not None and len(classes) > 2 else (width,)
+        penalised = np.ones(shape)
+        if (scaling := details.get("scaling")) and scaling.intercept:
+            penalised[0] = 0
+        super().__init__(_linear, np.zeros(shape), data, l2=l2, penalised=penalised, **details)
+        if details.get("columns"):
+            suffixes = [f" ({label})" for label in classes or ()] if len(shape) > 1 else [""]
+            self.names = [column + suffix for column in self.columns for suffix in suffixes]
+
+    @property
+    def is_solvable(self) -> bool:
+        """Whether the table is narrow enough for direct linear algebra."""
+        return len(self.columns) <= MOST_COLUMNS_SOLVED
+
+    @functools.cached_property
+    def reduced(self) -> Rows:
+        """At most d + 1 rows with the same mean squared error at every w."""
+        return exact.reduce_rows(*self.data)
+
+    @functools.cached_property
+    def collinear(self) -> list[str]:
+        """The columns that are combinations of others, or very nearly."""
+        return [self.columns[j] for j in exact.dependent_columns(self.reduced[0], NEARLY_COLLINEAR)]
+
+
+class LeastSquares(LinearModel):
+    """Squared error of a linear model: a quadratic, so its table reduces to a small one."""
+
+    quadratic = True
+
+    def compact(self, steps: float) -> Rows:
+        width = self.layout.size + 1
+        pays = self.rows > 2 * width and steps > width / 8
+        return self.reduced if pays and self.data[0].dtype.kind == "f" else self.data
+
+    @property
+    def optimum(self) -> np.ndarray:
+        """The exact solution, by a direct solve. Descent is checked against it."""
+        return self._solution[0]
+
+    @property
+    def rank(self) -> int:
+        return self._solution[1]
+
+    @functools.cached_property
+    def curvature_range(self) -> tuple[float, float]:
+        """The Hessian's least and greatest eigenvalue, flat directions apart.
+
+        Singular values resolve twice as many digits as the Hessian's own eigenvalues would.
+        """
+        values = np.linalg.svd(self._with_penalty[0], compute_uv=False)
+        with np.errstate(over="ignore"):
+            curvatures = 2 * values**2 / len(self.reduced[1])
+        return float(curvatures[self.rank - 1]), float(curvatures[0])
+
+    def excess(self, w: np.ndarray) -> float:
+        """The loss at `w` less the least loss, free of the rounding of that subtraction."""
+        change = self._with_penalty[0] @ (w - self.optimum)
+        return float(change @ change) / len(self.reduced[1])
+
+    @functools.cached_property
+    def _solution(self) -> tuple[np.ndarray, int]:
+        rounding = self.scaling.rounding if self.scaling else 0
+        X, y = self._with_penalty
+        return exact.solve(X, y, resolution=np.clip(4 * rounding, 1e-14, 1e-8))
+
+    @property
+    def _with_penalty(self) -> Rows:
+        """The reduced rows, then more whose squared errors add up to the penalty."""
+        X, y = self.reduced
+        if not self.l2:
+            return X, y
+        ridge = np.diag(np.sqrt(self.l2 * self.penalised * len(y) / 2))
+        return np.vstack([X, ridge]), np.concatenate([y, np.zeros(len(ridge))])
+
+
+class Network(Model):
+    """Layers of tanh units with biases, started at random from the run's seed."""
+
+    def __init__(self, data: Rows, hidden: Any, l2: float = 0, **details: Any) -> None:
+        hidden = list(hidden) if np.iterable(hidden) else [hidden]
+        if not all(isinstance(units, int | np.integer) and units > 0 for units in hidden):
+            raise InputError(f"`hidden` must list positive whole numbers, not {hidden}.")
+        classes = details.get("classes")
+        outputs = len(classes) if classes is not None and len(classes) > 2 else 1
+        shapes = list(itertools.pairwise([data[0].shape[1], *map(int, hidden), outputs]))
+        if sum(m * n for m, n in shapes) > MOST_NETWORK_PARAMETERS:
+            raise InputError(f"The network would have over {MOST_NETWORK_PARAMETERS:,} weights.")
+
+        def init(key: jax.Array) -> list[dict[str, np.ndarray]]:
+            # NumPy draws the same float64 numbers whatever JAX's precision is.
+            random = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+            return [
+                {"weights": random.normal(0, m**-0.5, (m, n)), "bias": np.zeros(n)}
+                for m, n in shapes
+            ]
+
+        self.hidden = tuple(map(int, hidden))
+        penalised = [{"weights": 1.0, "bias": 0.0} for _ in shapes]
+        details.setdefault("name", "network")
+        super().__init__(_layers, init, data, l2=l2, penalised=penalised, **details)
+
+
+def least_squares(X: Any, y: Any, l2: float = 0) -> LeastSquares:
+    """The mean of (y - X w)², from w = 0. Columns are used as given: no intercept is added."""
+    data = _table(X, numbers(y, "y"))
+    return LeastSquares(data, l2, name="least squares", columns=_column_names(X))
+
+
+def logistic(X: Any, y: Any, l2: float = 0) -> LinearModel:
+    """The mean log loss of labels y, plus l2 / 2 times the squared weights, from w = 0."""
+    classes, labels = _classes(y)
+    details = {"name": "logistic regression", "classes": classes, "columns": _column_names(X)}
+    return LinearModel(_table(X, labels), l2, **details)
+
+
+def mlp(
+    X: Any, y: Any, hidden: Sequence[int] = (32,), l2: float = 0, classes: bool | None = None
+) -> Network:
+    """A tanh network: squared error, or cross-entropy where y holds classes.
+
+    Text, booleans, and integers that number up to 100 classes from 0 or 1 are classes, unless
+    `classes` says otherwise.
+    """
+    is_labels = _looks_like_classes(np.asarray(y)) if classes is None else classes
+    names, targets = _classes(y) if is_labels else (None, numbers(y, "y"))
+    columns = _column_names(X)
+    return Network(_table(X, targets), hidden, l2, classes=names, columns=columns)
+
+
+def checked_l2(l2: Any) -> float:
+    if not (isinstance(l2, Real) and 0 <= float(l2) < np.inf):
+        raise InputError(f"l2 must be a number of 0 or more, not {l2!r}.")
+    return float(l2)
+
+
+def numbers(values: Any, what: str) -> np.ndarray:
+    """A float64 copy, so that later edits cannot disagree with a reduced table."""
+    try:
+        array = np.array(values, dtype=np.float64, order="C", ndmin=1)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{what} must hold numbers only: {error}") from error
+    if not np.isfinite(array).all():
+        row = np.argwhere(~np.isfinite(array))[0, 0]
+        raise InputError(f"{what} has a value that is not finite (NaN or infinity) in row {row}.")
+    return array
+
+
+def _linear(w: jax.Array, X: jax.Array) -> jax.Array:
+    return X @ w
+
+
+def _layers(layers: list[dict[str, jax.Array]], X: jax.Array) -> jax.Array:
+    for layer in layers[:-1]:
+        X = jnp.tanh(X @ layer["weights"] + layer["bias"])
+    outputs = X @ layers[-1]["weights"] + layers[-1]["bias"]
+    return outputs[:, 0] if outputs.shape[1] == 1 else outputs
+
+
+def _table(X: Any, y: np.ndarray) -> Rows:
+    X = numbers(X, "X")
+    if X.ndim > 2 or y.size != len(y):
+        raise InputError(f"X must be a table and y one column; got shapes {X.shape} and {y.shape}.")
+    return X[:, None] if X.ndim == 1 else X, y.ravel()
+
+
+def _column_names(X: Any) -> list[str] | None:
+    return [str(name) for name in X.columns] if hasattr(X, "columns") else None
+
+
+def _classes(y: Any) -> tuple[list[Any], np.ndarray]:
+    labels = np.atleast_1d(y)
+    if labels.dtype.kind == "f":
+        numbers(labels, "y")
+    if labels.dtype.kind in "biuf" and ((labels == 0) | (labels == 1)).all():
+        return [0, 1], labels.astype(np.int32)
+    if labels.dtype.kind == "f" and (labels != np.round(labels)).any():
+        raise InputError("y must hold class labels, but it has fractions.")
+    try:
+        classes, indices = np.unique(labels, return_inverse=True)
+    except TypeError as error:
+        raise InputError("y mixes labels of different kinds, or has missing ones.") from error
+    if len(classes) < 2:
+        raise InputError("y must hold at least two classes.")
+    return classes.tolist(), indices.reshape(labels.shape).astype(np.int32)
+
+
+def _looks_like_classes(y: np.ndarray) -> bool:
+    if y.dtype.kind not in "iu":
+        return y.dtype.kind != "f"
+    values = np.unique(y)
+    is_numbering = len(values) > 1 and values[0] in (0, 1) and (np.diff(values) == 1).all()
+    return bool(is_numbering and len(values) <= min(MOST_NUMBERED_CLASSES, max(2, y.size // 2)))
