@@ -1,6 +1,7 @@
 """From a command's options to optimizers."""
 
 import dataclasses
+import difflib
 import functools
 import inspect
 from dataclasses import dataclass
@@ -204,7 +205,7 @@ def _from_optax(name: str) -> Any:
     }
     key = name.removeprefix("optax.")
     if key not in factories:
-        raise unknown_name(
-            "optimizer", name, [*HAND_WRITTEN, "nesterov", "lion", "lbfgs", *factories]
-        )
+        usual = [*HAND_WRITTEN, "nesterov", "lbfgs", "lion"]
+        is_near_usual = difflib.get_close_matches(name, usual, cutoff=0.75)
+        raise unknown_name("optimizer", name, usual if is_near_usual else [*usual, *factories])
     return factories[key]

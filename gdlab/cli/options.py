@@ -172,7 +172,9 @@ class Command:
     @classmethod
     def of(cls, verb: str, options: dict[str, Any]) -> Self:
         defaults = {f.name: f.default for group in GROUPS for f in dataclasses.fields(group)}
-        chosen = {k: v for k, v in options.items() if v not in (None, [], (), defaults[k])}
+        chosen = {
+            k: options[k] for k, v in defaults.items() if options.get(k) not in (None, [], (), v)
+        }
         return cls(verb, chosen | {"source": options["source"].strip()})
 
     def __getitem__(self, group: type[Group]) -> Group:

@@ -12,9 +12,13 @@ import pandas as pd
 from gdlab.lab.result import Result
 from gdlab.optimizers import Optimizer
 
+# Left out of a run inside another result, which would have to be run again to give them.
+BY_STEP = ("history", "path", "path_steps")
+
 
 def to_json(result: Result, extras: dict[str, Any]) -> str:
-    return json.dumps(plain(result) | plain(extras), allow_nan=False)
+    attributes = {name: getattr(result, name) for name in result.fields}
+    return json.dumps(plain(attributes | extras), allow_nan=False)
 
 
 def plain(value: Any) -> Any:
@@ -34,7 +38,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     if isinstance(value, Result):
-        return {name: plain(getattr(value, name)) for name in value.fields}
+        return {name: plain(getattr(value, name)) for name in value.fields if name not in BY_STEP}
     if isinstance(value, Optimizer):
         return plain({"name": value.name} | value.hyperparameters)
     if not jax.tree_util.all_leaves([value]):  # A model, such as Equinox's.

@@ -75,7 +75,7 @@ def _table_problem(command: Command) -> Problem:
     from gdlab.lab.fit import table_problem
 
     start = first_point(command[Source].start)
-    named = {"start": start} if isinstance(start, dict) else {}
+    named: dict[str, Any] = {"start": start} if isinstance(start, dict) else {}
     return table_problem(**table_arguments(command), **named, seed=command.options.get("seed", 0))
 
 

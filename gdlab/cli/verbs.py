@@ -17,6 +17,7 @@ from gdlab.errors import InputError
 from gdlab.problems import Problem
 
 NO_USABLE_MODEL = 1
+MOST_STEPS_WALKED = 1000
 GOOD_ENDS = ("converged", "reached")
 
 
@@ -41,19 +42,23 @@ def minimize(command: Command) -> Answer:
     run = gd.minimize(problem, methods.optimizer(command), **_how(command, lambda: problem))
     bad_run = None if run.status in GOOD_ENDS else run
     if command[Steps].walkthrough:
-        steps = run.walkthrough()
+        is_asked = "steps" in command.options
+        steps = (
+            run.walkthrough(min(run.steps, MOST_STEPS_WALKED)) if is_asked else run.walkthrough()
+        )
         return Answer(run, steps, bad_run, extra=("walkthrough", steps))
     return Answer(run, run.history, bad_run)
 
 
 def sweep(command: Command) -> Answer:
-    if (optimizer := methods.optimizer(command)) is None:
+    optimizer = methods.optimizer(command)
+    if optimizer is None and not command.options.keys() & {"start", "seeds", "batch_size"}:
         raise InputError("A sweep needs rates, as in --lr 0.01,0.1 or --lr log:1e-4:1:50.")
     with _many_runs(command) as (problem, keywords):
         runs = gd.sweep(problem, optimizer, **keywords)
     # Failures among successes are what a sweep is for. With no success, ask why.
     has_success = runs.table["status"].isin(GOOD_ENDS).any()
-    return Answer(runs, runs.table, None if has_success else runs.best or runs[0])
+    return Answer(runs, runs.table, None if has_success else runs.best)
 
 
 def fit(command: Command) -> Answer:

@@ -1,0 +1,70 @@
+"""The manual's code runs, its commands print what it says, and its links lead somewhere."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+
+import gdlab as gd
+from gdlab import cli
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    """Each fenced block of that language, with the number of lines above it."""
+    text = page.read_text(encoding="utf-8")
+    found = re.finditer(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+    return [(match[1], text.count("\n", 0, match.start(1))) for match in found]
+
+
+def pages_with(language):
+    pages = [page for page in PAGES if blocks(page, language)]
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
+def wording(text):
+    """Without its digits, since a count of steps depends on the machine's rounding."""
+    return re.sub(r"\d+", "0", text).split()
+
+
+@pytest.fixture
+def readers_folder(tmp_path, monkeypatch):
+    shutil.copy(gd.problems.SALES_TABLE, tmp_path / "ventas.csv")
+    monkeypatch.chdir(tmp_path)
+    yield
+    plt.close("all")
+
+
+@pages_with("python")
+def test_python_blocks_run(page, readers_folder):
+    namespace = {"__name__": "__main__"}
+    for code, lines_above in blocks(page, "python"):
+        exec(compile("\n" * lines_above + code, str(page), "exec"), namespace)
+
+
+@pytest.mark.parametrize("name", ["README.md", "docs/command-line.md"])
+def test_commands_print_what_is_shown(name, readers_folder, capsys):
+    sessions = blocks(ROOT / name, "console")
+    assert sessions
+    for session, _ in sessions:
+        command, *shown = session.splitlines()
+        assert cli.run(shlex.split(command.removeprefix("$ gdlab"))) == 0
+        printed = capsys.readouterr()
+        assert wording(printed.out + printed.err) == wording(" ".join(shown))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+    targets = re.findall(r"\]\((?!https?:)([^)#\s]+)[^)]*\)", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_readme_lists_every_page():
+    readme = PAGES[0].read_text(encoding="utf-8")
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
