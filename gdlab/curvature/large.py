@@ -136,7 +136,7 @@ def _check_straight_valley(probe: Probe, point: Points, flat: np.ndarray, root: 
         bend = probe(x, move).product
         blur = MOST_ROUNDINGS * (point.rounding(root)[0, 0] + eps * length(move * root))
         is_straight = (np.abs(gradient - point.gradient[0] - bend) <= blur * root).all()
-        rise = loss - point.loss[0] - (point.gradient[0] + bend / 2) @ move
+        rise = loss - point.loss[0] - dot(point.gradient[0] + bend / 2, move)
         if not (is_straight and abs(rise) <= blur * (blur + np.abs(point.loss[0]) ** 0.5)):
             raise Undecided(Shape.UNKNOWN)
 
@@ -164,15 +164,15 @@ def _conjugate_gradients(
 ) -> np.ndarray:
     solution, residual, direction = np.zeros_like(target), target, target
     for _ in range(most_steps):
-        before = residual @ residual
+        before = dot(residual, residual)
         if before <= tolerance**2:
             return solution
         unit = direction / length(direction)
         image = product(unit)
-        curvature = unit @ image
+        curvature = dot(unit, image)
         if not curvature > 0:
             raise Undecided(Shape.SADDLE if curvature < -(eps**0.5) else Shape.UNKNOWN)
-        advance = residual @ unit / curvature
+        advance = dot(residual, unit) / curvature
         solution, residual = solution + advance * unit, residual - advance * image
-        direction = residual + (residual @ residual) / before * direction
+        direction = residual + dot(residual, residual) / before * direction
     raise Undecided(Shape.UNKNOWN)

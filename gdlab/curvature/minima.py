@@ -3,14 +3,16 @@
 import numpy as np
 
 from gdlab.curvature.large import judge_large, plain_slopes
-from gdlab.curvature.newton import Model, Points, diagonal_root
+from gdlab.curvature.newton import Points, dot
 from gdlab.curvature.probe import Probe
-from gdlab.curvature.smooth import judge_quadratic, judge_smooth
+from gdlab.curvature.quadratic import Bowl
+from gdlab.curvature.smooth import judge_smooth
 from gdlab.curvature.spectra import MOST_DENSE, MOST_DENSE_IF_CHEAP
 from gdlab.curvature.verdicts import Verdicts
 from gdlab.problems.objective import Objective
 
 NUMBERS_AT_ONCE = 2**18
+POINTS_AT_ONCE = 4096
 SCREENED_FROM = 12  # With fewer parameters, the Hessian costs no more than the screening.
 
 
@@ -24,32 +26,29 @@ def verify(
     (n, d), probe = x.shape, Probe(objective, x)
     x0, verdicts = np.broadcast_to(x0, x.shape), Verdicts.unknown(n)
     with np.errstate(all="ignore"):
-        shared = None
-        if quadratic and d <= MOST_DENSE_IF_CHEAP and n:
-            hessian = probe.with_hessians(np.zeros((1, d))).product
-            shared = Model(hessian, diagonal_root(hessian), probe.eps)
-        at_once = max(1, NUMBERS_AT_ONCE // (d if shared or d >= SCREENED_FROM else d * d))
+        bowl = Bowl(probe, d, accept) if quadratic and d <= MOST_DENSE_IF_CHEAP else None
+        at_once = int(np.clip(NUMBERS_AT_ONCE // d, 1, POINTS_AT_ONCE))
         for first in range(0, n, at_once):
             some = slice(first, first + at_once)
-            verdicts.put(some, _judge(probe, x[some].astype(float), x0[some], accept, shared))
+            verdicts.put(some, _judge(probe, x[some].astype(float), x0[some], accept, bowl))
     return verdicts
 
 
 def _judge(
-    probe: Probe, x: np.ndarray, x0: np.ndarray, accept: float, shared: Model | None
+    probe: Probe, x: np.ndarray, x0: np.ndarray, accept: float, bowl: Bowl | None
 ) -> Verdicts:
     n, d = x.shape
-    is_small = d < SCREENED_FROM and shared is None
+    is_small = d < SCREENED_FROM and bowl is None
     loss, gradient, hessian = probe.with_hessians(x) if is_small else probe(x)
     points = Points(x, np.abs(x0, dtype=float), loss, gradient, probe.eps, accept)
     verdicts = Verdicts.unknown(n)
-    todo = np.flatnonzero(np.isfinite(loss + (0 * gradient + 0 * x) @ np.ones(d)))
+    todo = np.flatnonzero(np.isfinite(loss + dot(0 * gradient, x)))
     if not todo.size:
         return verdicts
     if todo.size < n:
         points, hessian = points[todo], hessian[todo]
-    if shared is not None:
-        verdicts.put(todo, judge_quadratic(probe, points, shared))
+    if bowl is not None:
+        verdicts.put(todo, bowl.judge(points))
     elif is_small:
         verdicts.put(todo, judge_smooth(probe, points, hessian))
     else:

@@ -51,9 +51,7 @@ class Points:
         may_vanish = size <= np.maximum(16 * np.abs(step), MOST_ROUNDINGS * self.eps * self.start)
         return np.where(may_vanish, np.maximum(size, self.start), size)
 
-    def settled_sizes(
-        self, step: np.ndarray, blur: np.ndarray | float, root: np.ndarray
-    ) -> np.ndarray:
+    def settled_sizes(self, step: np.ndarray, blur: np.ndarray, root: np.ndarray) -> np.ndarray:
         """As `sizes`, where the step is known to lead to the minimum, to within `blur`."""
         size = np.abs(self.x)
         vanishes = np.abs(self.x + step) <= min(100 * self.reach, 0.1) * size + blur
@@ -106,23 +104,21 @@ class Model:
         return np.fmax(sizes, coupled / self.scale)
 
     def error(
-        self, points: Points, noise: np.ndarray | None = None, sizes: np.ndarray | None = None
+        self, points: Points, noise: np.ndarray, sizes: np.ndarray | None = None
     ) -> np.ndarray:
         """The relative length of the Newton step, less what samples of gradient noise explain."""
         step = self.step(points.gradient)
-        blur = 0.0 if noise is None else NOISE_MARGIN * np.abs(self.step(noise)).max(axis=1)
+        blur = NOISE_MARGIN * np.abs(self.step(noise)).max(axis=1)
         if sizes is None:
             sizes = points.settled_sizes(step, blur, self.root)
         measures = self.measures(sizes)
         error = largest(ratio(np.abs(step) - blur, measures))
-        if noise is None:
-            return error
         # Noise along a soft axis blurs every parameter, and must not excuse a firm axis.
         slopes = np.where(self.firm, self.clear_slopes(points, noise) / self.values, 0)
         return np.maximum(error, ratio(length(slopes), length(measures * self.root)))
 
     def foresees(self, moves: np.ndarray, misses: np.ndarray) -> np.ndarray:
-        """Whether, along each axis, moves (n, k, d) changed the slope by clearly more than the miss.
+        """Whether, along each axis, moves (n, k, d) changed the slope by more than the misses.
 
         Otherwise the curvature is only a claim: rounding or a bend may hide that the slope never
         turns.

@@ -22,23 +22,6 @@ from gdlab.curvature.singular import judge_singular
 from gdlab.curvature.verdicts import Shape, Verdicts
 
 
-def judge_quadratic(probe: Probe, points: Points, model: Model) -> Verdicts:
-    """For a convex quadratic, whose model is exact."""
-    error = model.error(points)
-    unsure = error > 16 * points.eps
-    if model.firm.all():  # Noise cannot excuse a gradient that is larger than any noise.
-        most_noise = NOISE_MARGIN * MOST_ROUNDINGS * points.rounding(model.root)[:, 0]
-        unsure &= largest(np.abs(points.gradient) / model.scale) <= most_noise
-    else:
-        unsure[:] = True
-    if unsure.any():
-        some = points[unsure]
-        moves = small_moves(probe, some, model.root, model.step(some.gradient))
-        noise = gradient_noise(some, moves, probe(some.x[:, None] + moves).gradient, model.hessian)
-        error[unsure] = np.maximum(model.error(some, noise), _flat_error(some, model, noise))
-    return Verdicts.by_error(error, points.accept)
-
-
 def judge_smooth(probe: Probe, points: Points, hessian: np.ndarray) -> Verdicts:
     """For any loss. Whatever a Newton step cannot settle goes on to `judge_singular`."""
     model = Model(hessian, diagonal_root(hessian), points.eps)
@@ -78,12 +61,20 @@ def small_moves(probe: Probe, points: Points, root: np.ndarray, step: np.ndarray
     return probe.rounded(points.x[:, None] + moves) - points.x[:, None]
 
 
+def sample_noise(
+    probe: Probe, points: Points, model: Model, step: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Small moves, and the gradient's noise after each."""
+    moves = small_moves(probe, points, model.root, step)
+    gradients = probe(points.x[:, None] + moves).gradient
+    return moves, gradient_noise(points, moves, gradients, model.hessian)
+
+
 def _bowl_error(
     probe: Probe, points: Points, model: Model, step: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The error, and whether the model holds all around and past the minimum that it predicts."""
-    moves = small_moves(probe, points, model.root, step)
-    noise = gradient_noise(points, moves, probe(points.x[:, None] + moves).gradient, model.hessian)
+    moves, noise = sample_noise(probe, points, model, step)
     most_noise = MOST_ROUNDINGS * points.rounding(model.root) * model.root
     # Near zero the moves dwarf the point, and even a slight bend outweighs its rounding.
     most_noise += points.jitter**0.5 * times(np.abs(moves[:, 0]), np.abs(model.hessian))
@@ -94,16 +85,3 @@ def _bowl_error(
     even = model.axes / np.sqrt(model.values)[:, None]  # In these, the Hessian is the identity.
     is_steady = length((even.mT @ change @ even).reshape(len(points), -1)) <= MOST_BEND
     return model.error(points, noise), is_smooth & is_steady
-
-
-def _flat_error(points: Points, model: Model, noise: np.ndarray) -> np.ndarray | float:
-    """The error along the axes that the Newton step leaves out."""
-    if model.firm.all():
-        return 0.0
-    # The axes are rounded, so each picks up a little of the others' slopes and of the residual.
-    step = model.step(points.gradient)
-    leak = 8 * points.eps * (length(step * model.root) + np.sqrt(np.abs(points.loss)))
-    slopes = np.maximum(model.clear_slopes(points, noise) - leak[:, None], 0)
-    is_curved = model.values > 64 * points.eps
-    distances = np.where(model.firm, 0, ratio(slopes, np.where(is_curved, model.values, 0)))
-    return ratio(length(distances), length(points.sizes(step) * model.root))
