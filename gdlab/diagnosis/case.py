@@ -97,7 +97,8 @@ class Case:
             self.problem.quadratic or (self.x != self.x0).any()
         ):
             return "this problem's edge"
-        return f"the edge at {'the start' if spectrum is self.first_spectrum else 'its last point'}"
+        is_first = spectrum is self.first_spectrum or (self.x == self.x0).all()
+        return "the edge at the start" if is_first else "the edge where it ended"
 
     def shape_at(self, x: np.ndarray) -> int:
         accept = self.eps**0.5

@@ -41,7 +41,7 @@ def gentler_steps(case: Case) -> Iterator[Changes]:
         yield rate_change(case.optimizer, guess)
         return
     lower = search_rate(case, 0.1, guess)
-    others = list(_warmup_and_clip(case)) if not case.should_arrive or lower is None else []
+    others = list(_warmup_and_clip(case, lower)) if not case.should_arrive or lower is None else []
     probes = [lower, *map(case.trials.probe, others)]
     for probe in sorted(filter(None, probes), key=lambda probe: probe.rank):
         if probe.is_healthy:
@@ -50,13 +50,16 @@ def gentler_steps(case: Case) -> Iterator[Changes]:
         yield from (rate_change(case.optimizer, factor) for factor in (0.1, 0.01))
 
 
-def _warmup_and_clip(case: Case) -> Iterator[Changes]:
+def _warmup_and_clip(case: Case, lower: Trial | None) -> Iterator[Changes]:
     optimizer = case.optimizer
     if optimizer.has_rate and optimizer.lr_scale is None:
         yield {"warmup": max(10, int(rounded(case.trials.length / 10)))}
     length = np.linalg.norm(case.gradient_at(case.x0).astype(float))
     if optimizer.has_rate and optimizer.clip is None and 0 < length < np.inf:
-        yield {"clip": rounded(length)}
+        yield {"clip": rounded(length)}  # Only against gradients that grow later.
+        if lower:  # So that the first step is no longer than at the rate that was stable.
+            factor = lower.changes.get("lr_factor") or lower.changes["lr"] / case.lr
+            yield {"clip": rounded(length * factor)}
 
 
 def better_conditioned(case: Case) -> Iterator[Changes]:

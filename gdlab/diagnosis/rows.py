@@ -65,6 +65,10 @@ def rows_that_break_the_loss(case: Case, breakdown: Breakdown) -> Finding | None
     if len(rows) > (1 if losses.all() else case.problem.rows / 2) or case.problem.rows == 1:
         return None
     reason = f"{_the_data(rows)} to blame: the {what} there is not finite even at the start."
+    for path, array in jax.tree.leaves_with_path(case.problem.data):
+        values = np.unique(array[rows])
+        if len(values) == 1 and np.sum(array == values[0]) == array[rows].size:
+            reason += f" Only there is data{jax.tree_util.keystr(path)} equal to {values[0]}."
     return _blame(case, rows, reason)
 
 

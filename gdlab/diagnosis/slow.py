@@ -8,7 +8,7 @@ from gdlab import curvature
 from gdlab.diagnosis.case import Case
 from gdlab.diagnosis.changes import apply, rate_change, rate_in_words, rounded
 from gdlab.diagnosis.finding import Cause, Finding
-from gdlab.diagnosis.remedies import better_conditioned, search_rate
+from gdlab.diagnosis.remedies import better_conditioned, gentler_steps, search_rate
 from gdlab.diagnosis.trials import ALLOWANCE_WORK, Trial, best_of, without_steps
 from gdlab.views.summary import number
 
@@ -16,6 +16,7 @@ ILL_CONDITIONED = 30
 ACCURACY = 1e-8
 WORTH_CHANGING = 2  # Times fewer steps.
 CALMER = 0.25
+NETWORKS_NOISE = 0.05  # Of the loss that was shed: less than this is part of any training.
 STRETCHES = ((10, 10), (3, 1), (3, 3), (30, 30))  # Divide the rate, and multiply the steps, by.
 
 
@@ -112,22 +113,20 @@ def hovering(case: Case) -> Finding | None:
     level = np.mean(same)
     if not level - floor > max(2 * (early - late), np.std(same) / 4, 64 * case.eps * abs(level)):
         return None
-    rate = rate_in_words(case.optimizer)
-    if not case.job.is_noisy or level - floor > (case.run.first_loss - floor) / 2:
-        cause, reason = Cause.LR_TOO_HIGH, f"{rate} is too high to settle"
-    else:
-        cause, reason = (
-            Cause.NOISE_FLOOR,
-            f"at {rate}, the noise of its steps keeps it from settling",
-        )
-    reason += (
-        f": the loss hovers around {number(level)}, and falls to {number(floor)} when the run goes "
+    rate, shed = rate_in_words(case.optimizer), case.run.first_loss - floor
+    seen = (
+        f"the loss hovers around {number(level)}, and falls to {number(floor)} when the run goes "
         "on at a quarter of the rate. A rate that decays would settle too."
     )
-    fix = _calmer_run(case)
+    if not case.is_small and level - floor < NETWORKS_NOISE * shed:
+        return Finding(Cause.NONE, f"no fault was found: {_progress(case)}. By now {seen}")
+    if case.job.is_noisy and level - floor < shed / 2:
+        reason = f"at {rate}, the noise of its steps keeps it from settling: {seen}"
+        return Finding(Cause.NOISE_FLOOR, reason, _calmer_run(case))
+    fix = case.first_fix(gentler_steps(case)) or _calmer_run(case)
     if case.should_arrive and not (fix and fix.has_arrived):
         fix = best_of([fix, case.first_fix(better_conditioned(case))])
-    return Finding(cause, reason, fix)
+    return Finding(Cause.LR_TOO_HIGH, f"{rate} is too high to settle: {seen}", fix)
 
 
 def _continued(case: Case, steps: int, factor: float) -> np.ndarray:

@@ -8,6 +8,7 @@ from gdlab.diagnosis.changes import listed
 from gdlab.diagnosis.finding import Cause, Finding
 from gdlab.diagnosis.remedies import nearby_starts
 from gdlab.diagnosis.unbounded import limit_along
+from gdlab.diagnosis.unstable import overflow
 from gdlab.views.summary import number
 
 
@@ -61,6 +62,8 @@ def flat_start(case: Case) -> Finding | None:
     nearby = [np.array(changes["start"]) for changes in nearby_starts(case)]
     if case.gradient_at(case.x0).any() or case.gradient_at(nearby[0]).any():
         return None
+    if finding := overflow(case):
+        return finding
     far = [*nearby, -case.x0 - 1, case.x0 / 10, case.x0 + 10]
     has_no_slope = not any(case.gradient_at(x).any() for x in far)
     if has_no_slope and any(case.loss_at(x) != case.run.first_loss for x in far):
@@ -75,7 +78,7 @@ def flat_start(case: Case) -> Finding | None:
 
 def plateau(case: Case) -> Finding:
     reason = (
-        f"the loss is flat here, at {number(case.run.loss + 0)}, so the gradient shows no way down. "
+        f"the loss is flat here, at {number(case.run.loss + 0)}, so no way down shows. "
         "A saturated tanh, sigmoid or exp does that, and so does a dead ReLU."
     )
     shrunk = ({"start": [float(f"{v / by:.3g}") for v in case.x0]} for by in (10, 100, 1e4))

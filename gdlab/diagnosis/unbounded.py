@@ -41,8 +41,8 @@ def no_minimum(case: Case) -> Finding | None:
         # A network that fits its rows has no minimum either, and nothing is wrong with it.
         if limit is not None and case.is_small:
             reason = (
-                f"the loss has no minimum this way: it falls towards {number(round(limit, 12) + 0)} "
-                f"for ever as {_way(case, direction)}."
+                "the loss has no minimum this way: it falls for ever towards "
+                f"{number(round(limit, 12) + 0)} as {_way(case, direction)}."
             )
             if not case.problem.data:
                 return Finding(Cause.NO_MINIMUM, reason)

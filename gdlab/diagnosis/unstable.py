@@ -20,6 +20,8 @@ def overflow(case: Case) -> Finding | None:
     trial = case.trials.run({"dtype": "float64"})
     if not (trial and trial.is_healthy):
         return None
+    if not trial.has_arrived and trial.first_loss - trial.loss < case.eps**0.5 * abs(trial.loss):
+        return None
     reason = (
         "a value left the range of float32, which ends at 3.4e38 (exp overflows above 88.7) and "
         "rounds very small values to 0. A stable form of the loss, such as log_softmax or "
@@ -68,7 +70,7 @@ def wrong_gradient(case: Case) -> Finding | None:
         f"{number(length, 3)}, and the loss itself gives {number(slopes[1:][is_steady][0], 3)}. "
         "Look at any custom derivative rule or stop_gradient in the loss."
     )
-    return Finding(Cause.BAD_GRADIENT, reason)
+    return overflow(case) or Finding(Cause.BAD_GRADIENT, reason)
 
 
 def above_the_edge(case: Case) -> str | None:
