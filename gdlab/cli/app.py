@@ -35,22 +35,29 @@ VERBS: dict[str, tuple[str, tuple[type, ...]]] = {
     "compare": ("Race optimizers, each one tuned first.", (Method, How, Many)),
 }
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["--help", "-h"]},
-)
-
 
 def run(arguments: Sequence[str]) -> int:
     """Run one command, and give its exit status."""
-    program = typer.main.get_command(app)
+    # Typer is slow to build a verb, so it gets only the one in use, if there is one.
+    program = _program([verb for verb in VERBS if verb in arguments[:1]] or list(VERBS))
     try:
         program.main(_shield_minus(arguments, program), prog_name="gdlab")
     except SystemExit as end:
         return int(end.code or 0)
     return 0
+
+
+def _program(verbs: list[str]) -> Any:
+    app = typer.Typer(
+        callback=_about,
+        add_completion=False,
+        no_args_is_help=True,
+        context_settings={"help_option_names": ["--help", "-h"]},
+    )
+    for verb in verbs:
+        text, groups = VERBS[verb]
+        app.command(verb, help=text)(_entry(verb, [Source, *groups, Table, Output]))
+    return typer.main.get_command(app)
 
 
 def _print_version(wanted: bool) -> None:
@@ -59,7 +66,6 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _about(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
@@ -114,7 +120,3 @@ def _shield_minus(arguments: Sequence[str], program: Any) -> list[str]:
 
     pairs = zip(["", *arguments], arguments, strict=False)
     return [f" {word}" if is_formula(before, word) else word for before, word in pairs]
-
-
-for _verb, (_help, _groups) in VERBS.items():
-    app.command(_verb, help=_help)(_entry(_verb, [Source, *_groups, Table, Output]))
