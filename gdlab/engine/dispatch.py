@@ -139,7 +139,7 @@ def _shares(
 ) -> Iterator[tuple[np.ndarray, int]]:
     """The runs of each slab, and the width of its tiles."""
     job = program.job
-    widest = tiles.widest(device, program.footprint)
+    widest = tiles.widest(device, program.footprint, program.numbers_shared)
     groups = [np.arange(job.size)]
     seeds = len(job.axes.get("seed", [0]))
     if job.is_noisy and seeds > 1:

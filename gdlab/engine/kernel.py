@@ -15,6 +15,7 @@ from gdlab.problems.objective import Objective
 from gdlab.problems.problem import Rows
 from gdlab.problems.tracing import Traced
 
+STEPS_IN_SPRINT = 30
 ROUNDING_MOVE = 4  # In units of eps: a move this small, relative to x, makes a candidate.
 
 
@@ -78,6 +79,7 @@ class Plan:
     width: int  # Runs in a tile.
     lanes_last: bool  # Store tiny parameters with the run axis last, to vectorise over runs.
     watches: bool  # Leave the loop at a candidate for convergence.
+    sprints: bool  # Leave each run short of its event, for the exact loop to find.
     takes_key: bool
     short_size: int
     own_batches: bool  # Each run has its own rows, since seeds differ.
@@ -96,25 +98,36 @@ def advance(plan: Plan, shared: Shared, runs: Runs, orders: Orders, stretch: Str
     def each(function: Callable[..., Any], *axes: Any) -> Callable[..., Any]:
         return function if plan.width == 1 else jax.vmap(function, axes, axis)
 
-    def step_until(end: Any, t: Any, runs: Runs) -> tuple[Any, Runs]:
-        def step(carry: tuple[Any, Runs]) -> tuple[Any, Runs]:
-            t, runs = carry
-            now, then = (
-                jax.tree.map(functools.partial(_at, index=index), batches)
-                for index in (t - stretch.start, t + 1 - stretch.start)
-            )
-            own = 0 if plan.own_batches else None
-            one = each(functools.partial(_step, plan, shared, t), axis, 0, own, own)
-            return t + 1, one(runs, orders, now, then)
+    def step(t: Any, runs: Runs) -> tuple[Any, Runs]:
+        now, then = (
+            jax.tree.map(functools.partial(_at, index=index), batches)
+            for index in (t - stretch.start, t + 1 - stretch.start)
+        )
+        own = 0 if plan.own_batches else None
+        one = each(functools.partial(_step, plan, shared, t), axis, 0, own, own)
+        return t + 1, one(runs, orders, now, then)
 
-        return jax.lax.while_loop(lambda c: (c[0] < end) & is_busy(c[1]), step, (t, runs))
+    def sprint(t: Any, runs: Runs) -> tuple[Any, Runs]:
+        """Several steps for every run, whatever happens. One that met an event is put back."""
+        end = jnp.minimum(t + STEPS_IN_SPRINT, stretch.end)
+        ahead = jax.lax.fori_loop(t, end, lambda t, runs: step(t, runs)[1], runs)
+        is_clear = (runs.step == t) & (ahead.event == Event.NONE) & (end <= orders.pause_at)
+        return end, each(_choose, 0, axis, axis)(
+            is_clear, ahead._replace(step=runs.step + end - t), runs
+        )
 
-    def is_busy(runs: Runs) -> jax.Array:
-        return jnp.any((runs.event == Event.NONE) & (runs.step < orders.pause_at))
+    def go_until(end: Any, t: Any, runs: Runs) -> tuple[Any, Runs]:
+        move = sprint if plan.sprints else step
+        return jax.lax.while_loop(
+            lambda c: (c[0] < end) & is_busy(*c), lambda c: move(*c), (t, runs)
+        )
+
+    def is_busy(t: Any, runs: Runs) -> jax.Array:
+        return jnp.any(has_steps_left(runs.event, runs.step, t, orders.pause_at))
 
     def record(carry: Any) -> Any:
         slot, t, runs, records = carry
-        t, runs = step_until(jnp.minimum(_at(stretch.marks, slot), stretch.end), t, runs)
+        t, runs = go_until(jnp.minimum(_at(stretch.marks, slot), stretch.end), t, runs)
         records = jax.tree.map(
             lambda all_, new: jax.lax.dynamic_update_index_in_dim(all_, new, slot, 0),
             records,
@@ -137,10 +150,12 @@ def advance(plan: Plan, shared: Shared, runs: Runs, orders: Orders, stretch: Str
             lambda one: jnp.full((slots, *one.shape), -1, one.dtype), jax.eval_shape(observe, runs)
         )
         _, _, runs, records = jax.lax.while_loop(
-            lambda c: (c[1] < stretch.end) & is_busy(c[2]), record, (0, stretch.start, runs, blank)
+            lambda c: (c[1] < stretch.end) & is_busy(*c[1:3]),
+            record,
+            (0, stretch.start, runs, blank),
         )
     else:
-        _, runs = step_until(stretch.end, stretch.start, runs)
+        _, runs = go_until(stretch.end, stretch.start, runs)
 
     if plan.width == 1:
         return jax.tree.map(lambda array: array[None], (runs, records))
@@ -150,57 +165,75 @@ def advance(plan: Plan, shared: Shared, runs: Runs, orders: Orders, stretch: Str
     )
 
 
+def has_steps_left(event: Any, step: Any, t: Any, pause_at: Any) -> Any:
+    """Whether a run can move at step t or later."""
+    return (event == Event.NONE) & (t <= step) & (step < pause_at)
+
+
 def _step(
     plan: Plan, shared: Shared, t: Any, run: Runs, order: Orders, batch: Any, next_batch: Any
 ) -> Runs:
     """One run's step from t to t + 1. The step before the first only evaluates the start."""
     values = shared.values | order.values
-    is_due = (run.step == t) & (run.event == Event.NONE) & (t < order.pause_at)
-    if plan.width == 1:  # The loop ends with its only run.
-        is_due = True
-
-    def if_due(new: Any, old: Any) -> Any:
-        return (
-            new if is_due is True else jax.tree.map(lambda a, b: jnp.where(is_due, a, b), new, old)
-        )
+    is_due: Any = True  # A lone run's loop ends with it, and a sprint waits for no one.
+    if plan.width > 1 and not plan.sprints:
+        is_due = (run.step == t) & (run.event == Event.NONE) & (t < order.pause_at)
+    moves = plan.sprints or is_due & (t >= shared.first_step)
 
     def this_loss(x: jax.Array) -> jax.Array:
         return _on_batch(plan, shared, values, t, batch, lambda loss: loss)(x)
 
-    x, state = plan.rule.step(
-        values,
-        run.x,
-        run.gradient,
-        run.state,
-        t,
-        run.loss,
-        this_loss,
-        is_due & (t >= shared.first_step),
-    )
+    x, state = plan.rule.step(values, run.x, run.gradient, run.state, t, run.loss, this_loss, moves)
     loss, gradient = _on_batch(plan, shared, values, t + 1, next_batch, jax.value_and_grad)(x)
-
-    size = jnp.sum(jnp.abs(x))
-    is_finite = jnp.isfinite(loss) & jnp.isfinite(size)
-    event = jnp.asarray(Event.NONE, run.event.dtype)
-    if plan.watches:
-        is_flat = jnp.sum(jnp.abs(gradient)) <= order.small_gradient
-        is_still = jnp.sum(jnp.abs(x - run.x)) <= ROUNDING_MOVE * jnp.finfo(x.dtype).eps * size
-        event = jnp.where((is_flat | is_still) & (t >= order.watch_from), Event.CANDIDATE, event)
-    if shared.target_loss is not None:
-        score = shared.objective(x) if shared.noisy_losses and shared.objective else loss
-        event = jnp.where(score <= shared.target_loss, Event.GOAL, event)
-    if shared.until is not None:
-        event = jnp.where(shared.until(x), Event.GOAL, event)
-    event = jnp.where(is_finite, event, Event.NOT_FINITE).astype(run.event.dtype)
+    event = _event(plan, shared, t, order, run.x, x, loss, gradient)
+    if plan.sprints:
+        return Runs(x, run.x, gradient, state, loss, run.step, run.event | event)
     return Runs(
         x,
-        if_due(run.x, run.previous),
-        if_due(gradient, run.gradient) if shared.noisy_losses else gradient,
+        _choose(is_due, run.x, run.previous),
+        _choose(is_due, gradient, run.gradient) if shared.noisy_losses else gradient,
         state,
-        jnp.where(is_due & (is_finite | (t < shared.first_step)), loss, run.loss),
+        _choose(is_due & ((event != Event.NOT_FINITE) | (t < shared.first_step)), loss, run.loss),
         run.step + is_due,
-        if_due(event, run.event),
+        _choose(is_due, event, run.event),
     )
+
+
+def _event(
+    plan: Plan,
+    shared: Shared,
+    t: Any,
+    order: Orders,
+    previous: Any,
+    x: Any,
+    loss: Any,
+    gradient: Any,
+) -> jax.Array:
+    size, event = _size(x), jnp.int32(Event.NONE)
+    if plan.watches:
+        is_flat = _size(gradient) <= order.small_gradient
+        is_still = _size(x - previous) <= ROUNDING_MOVE * jnp.finfo(x.dtype).eps * size
+        event = _choose(
+            (is_flat | is_still) & (t >= order.watch_from), Event.CANDIDATE.value, event
+        )
+    if shared.target_loss is not None:
+        score = shared.objective(x) if shared.noisy_losses and shared.objective else loss
+        event = _choose(score <= shared.target_loss, Event.GOAL.value, event)
+    if shared.until is not None:
+        event = _choose(shared.until(x), Event.GOAL.value, event)
+    return _choose(jnp.isfinite(loss) & jnp.isfinite(size), event, Event.NOT_FINITE.value)
+
+
+def _size(vector: jax.Array) -> jax.Array:
+    """The sum of magnitudes. XLA fuses a short sum that is written out, but never a reduction."""
+    magnitudes = jnp.abs(vector)
+    return sum(magnitudes[1:], magnitudes[0]) if len(vector) <= 8 else magnitudes.sum()
+
+
+def _choose(condition: Any, new: Any, old: Any) -> Any:
+    if condition is True:
+        return new
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), new, old)
 
 
 def _on_batch(plan: Plan, shared: Shared, values: Any, step: Any, batch: Any, wrap: Any) -> Any:

@@ -176,7 +176,7 @@ class Referee:
         return np.where(move == 0, 0, move / (_size(x) + _size(self.x0[rows])))
 
     def _against_anchor(self, rows: np.ndarray, exactly: bool) -> tuple[np.ndarray, np.ndarray]:
-        """Whether each run is where it was at its last pause, and whether it was there a step ago."""
+        """Whether each run is where it was at its last pause, and where it was a step ago."""
         x = self.runs.x[rows]
         scale = 0 if exactly else np.maximum(np.abs(x), np.abs(self.x0[rows]))
         rounding = ROUNDING_MOVE * self.eps * scale
@@ -195,4 +195,4 @@ def _size(vectors: np.ndarray) -> np.ndarray:
 
 
 def _all(flags: np.ndarray) -> np.ndarray:
-    return flags.all(axis=1)
+    return np.asarray(flags.all(axis=1))

@@ -60,11 +60,10 @@ def _is_dask(executor: Any) -> bool:
 
 def _on_workers(client: Any, problem: bytes) -> Any:
     digest = hashlib.sha256(problem).digest()
-    sent, future = _sent.get(client, (None, None))
-    if sent != digest or future.status != "finished":
-        future = client.scatter(problem, broadcast=True, hash=False)
-        _sent[client] = digest, future
-    return future
+    sent = _sent.get(client)
+    if sent is None or sent[0] != digest or sent[1].status != "finished":
+        sent = _sent[client] = digest, client.scatter(problem, broadcast=True, hash=False)
+    return sent[1]
 
 
 def _work(problem: bytes, rest: bytes, runs: np.ndarray, width: int, history: bool) -> Outcome:
@@ -75,7 +74,9 @@ def _work(problem: bytes, rest: bytes, runs: np.ndarray, width: int, history: bo
     devices = jax.local_devices()
     device = devices[int(runs[0]) % len(devices)]
     if tiles.kind(device) != "cpu":  # The client sized the tiles for its own device.
-        width = tiles.width_for(len(runs), tiles.widest(device, program.footprint))
+        width = tiles.width_for(
+            len(runs), tiles.widest(device, program.footprint, program.numbers_shared)
+        )
     return _bare(Slab(program, runs, width, history, after).work(device))
 
 

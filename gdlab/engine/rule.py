@@ -65,18 +65,18 @@ class Rule:
         step: jax.Array,
         loss: jax.Array,
         loss_function: Callable[[jax.Array], jax.Array],
-        is_due: jax.Array,
+        is_due: Any,
     ) -> tuple[jax.Array, list[jax.Array]]:
         """The next point and state if the step is due, and otherwise these."""
 
         def moved() -> tuple[jax.Array, list[jax.Array]]:
-            # A run that waits must not keep the others in a long line search.
-            slope = jnp.where(is_due, gradient, 0) if self.searches else gradient
             new_x, new_state = self._advance(
-                values, x, slope, self.unpacked(state), step, loss, loss_function
+                values, x, gradient, self.unpacked(state), step, loss, loss_function
             )
             return new_x, self.packed(new_state)
 
+        if is_due is True:
+            return moved()
         if self.searches:
             return jax.lax.cond(is_due, moved, lambda: (x, state))
         return jax.tree.map(lambda new, old: jnp.where(is_due, new, old), moved(), (x, state))
@@ -88,15 +88,18 @@ class Rule:
 
     def unpacked(self, leaves: list[Any]) -> Any:
         shapes, structure = jax.tree.flatten(self.state_shapes)
-        return structure.unflatten(
-            jax.random.wrap_key_data(leaf) if _is_key(shape) else leaf
-            for leaf, shape in zip(leaves, shapes, strict=True)
+        return jax.tree.unflatten(
+            structure,
+            [
+                jax.random.wrap_key_data(leaf) if _is_key(shape) else leaf
+                for leaf, shape in zip(leaves, shapes, strict=True)
+            ],
         )
 
     def packed(self, state: Any) -> list[jax.Array]:
         """Plain arrays, of the same shapes and types at every step."""
-        shapes, structure = jax.tree.flatten(self.state_shapes)
-        if jax.tree.structure(state) != structure:
+        shapes, leaves = jax.tree.leaves(self.state_shapes), jax.tree.leaves(state)
+        if len(leaves) != len(shapes):
             raise InputError(
                 f"{self.optimizer.name}: init and update must give states of the same structure."
             )
@@ -104,7 +107,7 @@ class Rule:
             jax.random.key_data(leaf)
             if _is_key(shape)
             else jnp.broadcast_to(jnp.asarray(leaf, shape.dtype), shape.shape)
-            for leaf, shape in zip(jax.tree.leaves(state), shapes, strict=True)
+            for leaf, shape in zip(leaves, shapes, strict=True)
         ]
 
     def _as_tree(self, vector: jax.Array) -> Any:
@@ -141,7 +144,7 @@ class Rule:
 
 def _setting_key(value: Any) -> Hashable:
     if not callable(value):
-        return type(value), value
+        return type(value).__name__, value
     try:
         return fingerprint(value, jax.ShapeDtypeStruct((), jnp.result_type(int)))
     except Exception as error:

@@ -9,9 +9,10 @@ import jax
 import numpy as np
 
 from gdlab.engine import score
+from gdlab.engine.driver import Driver
 from gdlab.engine.kernel import Event, Orders, Runs
 from gdlab.engine.outcome import Outcome, Status
-from gdlab.engine.program import Driver, Program
+from gdlab.engine.program import Program
 from gdlab.engine.referee import NEVER, Referee
 from gdlab.engine.trace import Trace
 from gdlab.problems.objective import precision

@@ -1,8 +1,10 @@
 """Calls written out as Python, so that a page can say how to get its result again."""
 
+import functools
 import os
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from gdlab.errors import InputError
@@ -48,6 +50,8 @@ def _written(value: Any, name: str) -> str:
         return "{" + ", ".join(f"{k!r}: {_written(v, name)}" for k, v in value.items()) + "}"
     if isinstance(value, list | tuple | np.ndarray):
         return _sequence(value, name)
+    if isinstance(value, functools.partial):
+        return f"functools.partial({_listed((value.func, *value.args), value.keywords)})"
     package = getattr(value, "__module__", "").partition(".")[0]
     own_name = getattr(value, "__qualname__", "<")
     if "<" in own_name:
@@ -73,7 +77,7 @@ def _problem(problem: Problem) -> str:
         built_in, origin = make(), np.full(problem.layout.size, 0.5)
         if built_in.layout.key == problem.layout.key and built_in.rows == problem.rows:
             same_start = np.array_equal(built_in.flat_starts([0]), problem.flat_starts([0]))
-            losses = {float(p.evaluate(origin.astype("f4"), p.data)) for p in (built_in, problem)}
+            losses = {float(p.evaluate(jnp.asarray(origin), p.data)) for p in (built_in, problem)}
             if same_start and len(losses) == 1:
                 return f"gd.problems.{make.__name__}()"
     if type(problem.loss).__name__ == "Expression" or "formula" in getattr(

@@ -69,7 +69,7 @@ def partial_result(wrap: Callable[[Outcome], Any]) -> Iterator[None]:
 class Run(Result):
     """Where one descent ended, how, and the way there."""
 
-    fields = ("status", "steps", "loss", "validation_loss", "x", "optimizer", "dtype", "history")
+    fields = ("status", "steps", "loss", "validation_loss", "grad_norm", "x", "optimizer", "dtype", "history", "path", "path_steps")  # fmt: skip
 
     def __init__(self, outcome: Outcome) -> None:
         self.outcome, self.job = outcome, outcome.job

@@ -42,7 +42,7 @@ def sweep(
 class Sweep(Result):
     """A row for each run in `table`; `sweep[i]` is one of them in full."""
 
-    fields = ("table", "best", "x", "dtype")
+    fields = ("table", "best", "x", "dtype", "history")
 
     def __init__(self, outcome: Outcome) -> None:
         self.outcome, self.job = outcome, outcome.job

@@ -51,10 +51,10 @@ def _loss_and_gradient(job: Job, x: np.ndarray, step: int) -> tuple[float, np.nd
 def _state_vectors(job: Job, state: Any) -> dict[str, np.ndarray]:
     """The parts of the state that hold a number for each parameter, by name."""
     layout = job.problem.layout
-    structure = jax.tree.structure(layout.unflatten(np.zeros(layout.size), fixed=False))
+    structure: Any = jax.tree.structure(layout.unflatten(np.zeros(layout.size), fixed=False))
 
     def is_like_x(node: Any) -> bool:
-        return jax.tree.structure(node) == structure
+        return structure == jax.tree.structure(node)
 
     vectors = {}
     for path, node in jax.tree.leaves_with_path(state, is_leaf=is_like_x):

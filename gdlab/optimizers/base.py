@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
@@ -125,7 +125,7 @@ class Optimizer:
         vars(bound).update(values)
         return bound
 
-    def identity(self) -> Hashable | None:
+    def identity(self) -> Any:
         """What fixes the rule, given its settings. None if only tracing it can tell."""
         return type(self) if type(self).__module__.startswith("gdlab.") else None
 

@@ -17,6 +17,7 @@ class Layout:
     """Where each floating-point leaf lies in the vector. Every other leaf stays fixed."""
 
     def __init__(self, parameters: Any) -> None:
+        self.treedef: Any
         with_paths, self.treedef = jax.tree.flatten_with_path(_with_floats(parameters))
         leaves = [leaf for _, leaf in with_paths]
         self.moving = [i for i, leaf in enumerate(leaves) if _is_array(leaf, jnp.floating)] or [
@@ -46,7 +47,7 @@ class Layout:
         """The vector for parameters of this layout; a plain list of all the numbers will do."""
         leaves, treedef = jax.tree.flatten(_with_floats(parameters))
         if len(leaves) == len(self.fixed):
-            if treedef != self.treedef and isinstance(parameters, dict):
+            if self.treedef != treedef and isinstance(parameters, dict):
                 raise InputError(f"A start must have the entries {', '.join(self.paths)}.")
             leaves = [leaves[i] for i in self.moving]
         if not all(_is_number(leaf) or _is_array(leaf, jnp.number) for leaf in leaves):

@@ -1,9 +1,12 @@
 """The mean error of a model's outputs."""
 
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+
+TERMS_IN_A_LOGARITHM = 16
 
 
 def squared_error(predictions: jax.Array, y: jax.Array) -> jax.Array:
@@ -12,7 +15,7 @@ def squared_error(predictions: jax.Array, y: jax.Array) -> jax.Array:
 
 def log_loss(logits: jax.Array, y: jax.Array) -> jax.Array:
     """Cross-entropy for labels 0 and 1."""
-    return jnp.mean(_softplus_and_sigmoid((1 - 2 * y) * logits)[0])
+    return _summed_softplus((1 - 2 * y) * logits) / len(y)
 
 
 def cross_entropy(logits: jax.Array, y: jax.Array) -> jax.Array:
@@ -22,15 +25,34 @@ def cross_entropy(logits: jax.Array, y: jax.Array) -> jax.Array:
 
 
 @jax.custom_jvp
-def _softplus_and_sigmoid(z: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """log(1 + e^z) and its derivative, from one exponential that cannot overflow."""
-    small = jnp.exp(-jnp.abs(z))
-    return jnp.maximum(z, 0) + jnp.log1p(small), jnp.where(z > 0, 1, small) / (1 + small)
+def _summed_softplus(z: jax.Array) -> jax.Array:
+    """The sum of log(1 + e^z), from one exponential a row that cannot overflow."""
+    return jnp.sum(jnp.maximum(z, 0)) + _summed_log1p(_small(z))
 
 
-@_softplus_and_sigmoid.defjvp
-def _(primals: Any, tangents: Any) -> Any:
+@_summed_softplus.defjvp
+def _softplus_rule(primals: Any, tangents: Any) -> Any:
     # Differentiating through abs and maximum would give wrong derivatives at 0.
     (z,), (dz,) = primals, tangents
-    softplus, sigmoid = _softplus_and_sigmoid(z)
-    return (softplus, sigmoid), (sigmoid * dz, sigmoid * _softplus_and_sigmoid(-z)[1] * dz)
+    return _summed_softplus(z), jnp.sum(_sigmoid(z) * dz)
+
+
+@jax.custom_jvp
+def _sigmoid(z: jax.Array) -> jax.Array:
+    return jnp.where(z > 0, 1, _small(z)) / (1 + _small(z))
+
+
+_sigmoid.defjvps(lambda dz, sigmoid, z: sigmoid * _sigmoid(-z) * dz)
+
+
+def _small(z: jax.Array) -> jax.Array:
+    return jnp.exp(-jnp.abs(z))  # XLA computes it once for all who ask.
+
+
+def _summed_log1p(values: jax.Array) -> jax.Array:
+    """Logarithms are slow, so pair them up first: log1p(a) + log1p(b) = log1p(a + b + ab)."""
+    length = len(values) // TERMS_IN_A_LOGARITHM
+    grouped = length * TERMS_IN_A_LOGARITHM
+    parts = jnp.split(values[:grouped], TERMS_IN_A_LOGARITHM)
+    joined = functools.reduce(lambda a, b: a + b + a * b, parts)
+    return jnp.sum(jnp.log1p(joined)) + jnp.sum(jnp.log1p(values[grouped:]))

@@ -107,7 +107,7 @@ def _fresh_jaxpr(function: Callable[..., Any], shapes: tuple[Any, ...]) -> Any:
         return jax.make_jaxpr(lambda *args: function(*args))(*shapes)
 
     closed = attempt()
-    if jax.config.jax_enable_x64 and _has_stale_constants(closed.jaxpr, closed.consts):
+    if jax.enable_x64.value and _has_stale_constants(closed.jaxpr, closed.consts):
         suspect = hash(_Reader().closed(closed, values=False))
         if suspect not in _narrow_by_design:
             del closed

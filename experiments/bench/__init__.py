@@ -1,0 +1,1 @@
+"""gdlab beside its peers. `python -m experiments.bench --help` lists the choices."""

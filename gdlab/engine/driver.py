@@ -1,0 +1,205 @@
+"""The calls that take tiles of runs through the kernel, and keep what it records."""
+
+import dataclasses
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from gdlab.engine import kernel, tiles
+from gdlab.engine.compiling import compiled
+from gdlab.engine.kernel import Event, Orders, Plan, Runs, Stretch
+from gdlab.engine.program import Program
+from gdlab.engine.rule import Rule
+from gdlab.engine.trace import Trace
+
+NUMBERS_IN_FIRST_CALL = 10**8
+SHORT_CALL, LONG_CALL = 0.05, 0.5  # Seconds. Between calls, Ctrl-C is heard.
+INDICES_IN_CALL = 2**14
+MOST_MARKS_IN_CALL = 256
+NUMBERS_RECORDED_IN_CALL = 2**17
+LANES_LAST_UP_TO = 32  # Parameters.
+GATHER_AHEAD_UP_TO = 1024  # Numbers in a batch.
+WHOLE_LOOP_UP_TO = 2**12  # Numbers computed in one step of a tile.
+SPRINT_FROM_WIDTH, SPRINT_FROM_STEPS = 128, 10**7  # Steps of all runs: a second loop must pay.
+NO_MARK = np.iinfo(np.int32).max
+
+# It hears how many steps a call took, and says whether to go on.
+KeepGoing = Callable[[int], bool]
+
+
+class Driver:
+    """Drives one slab on one device. Use it in the job's precision."""
+
+    def __init__(
+        self,
+        program: Program,
+        device: Any,
+        width: int,
+        seeds: np.ndarray,
+        swept: Any,
+        trace: Trace | None,
+    ) -> None:
+        job, batches = program.job, program.batches
+        self.program, self.device, self.width, self.seeds = program, device, width, seeds
+        self.trace, self.seconds = trace, 0.0
+        self.one_seed = int(seeds[0]) if (seeds == seeds[0]).all() else None
+        self.shared = program.shared(self.one_seed, swept)
+        self.is_cpu = tiles.kind(device) == "cpu"
+        if device != jax.local_devices()[0] or not self.is_cpu:
+            self.shared = jax.device_put(self.shared, device)
+        self.plan = self._plan()
+        self.sprint = None
+        is_long = job.size * job.budget >= SPRINT_FROM_STEPS
+        if is_long and self.is_cpu and width >= SPRINT_FROM_WIDTH:
+            if not (trace or job.is_noisy or program.rule.searches):
+                self.sprint = dataclasses.replace(self.plan, sprints=True)
+        numbers = sum(trace.arrays[name][0, 0].size for name in self.plan.recorded) if trace else 1
+        self.slots = min(max(2, NUMBERS_RECORDED_IN_CALL // (width * numbers)), MOST_MARKS_IN_CALL)
+        self.window = max(16, INDICES_IN_CALL // batches.size) if batches else NO_MARK
+        self.reach = max(1, NUMBERS_IN_FIRST_CALL // (program.footprint * width))
+        self._loops: dict[bool, Callable[..., Any]] = {}
+
+    def _plan(self) -> Plan:
+        program, job, trace = self.program, self.program.job, self.trace
+        batches = program.batches
+        own_batches = bool(batches and self.one_seed is None and batches.order is None)
+        row_size = sum(array.size // len(array) for array in jax.tree.leaves(program.rows))
+        is_small = bool(batches and batches.size * row_size <= GATHER_AHEAD_UP_TO)
+        recorded = tuple(trace.arrays) if trace else ()
+        if trace and trace.is_thinned:  # Such a path is taken between calls.
+            recorded = tuple(name for name in recorded if name != "path")
+        return Plan(
+            program.rule,
+            self.width,
+            lanes_last=job.problem.layout.size <= LANES_LAST_UP_TO and not program.rule.searches,
+            watches=job.how.early_stop and not job.how.has_goal and not job.is_noisy,
+            sprints=False,
+            takes_key=job.problem.takes_key,
+            short_size=batches.short_size if batches else 0,
+            own_batches=own_batches and self.width > 1,
+            gathers_ahead=is_small and not own_batches,
+            recorded=recorded,
+            records_score=job.is_noisy and bool(job.how.record_every),
+        )
+
+    def begin(self, x: np.ndarray, values: dict[str, np.ndarray]) -> list[np.ndarray]:
+        """The optimizer's first state for each run."""
+        if not jax.tree.leaves(self.program.rule.state_shapes):
+            return []
+        states, begin = [], None
+        for first in range(0, len(x), self.width):
+            rows = self._padded(np.arange(first, min(first + self.width, len(x))))
+            arguments = self.shared.values, {k: v[rows] for k, v in values.items()}, x[rows]
+            begin = begin or compiled(_begin, self.program.rule, self.device, arguments)
+            states.append(begin(*arguments))
+        return [np.concatenate(parts)[: len(x)] for parts in zip(*states, strict=True)]
+
+    def advance(
+        self,
+        runs: Runs,
+        orders: Orders,
+        rows: np.ndarray,
+        keep_going: KeepGoing,
+        record: bool = True,
+    ) -> None:
+        """Take these rows of `runs`, in place, each to its next event or pause."""
+        has_begun = runs.step[rows[0]] >= self.program.first_step
+        for plan in [self.sprint, self.plan] if self.sprint and has_begun else [self.plan]:
+            rows = rows[runs.step[rows] < orders.pause_at[rows]]
+            # Runs in a tile wait for the one that is behind.
+            rows = rows[np.argsort(runs.step[rows], kind="stable")]
+            for first in range(0, len(rows), self.width):
+                if keep_going(0):
+                    some = rows[first : first + self.width]
+                    self._advance_tile(plan, runs, orders, some, keep_going, record)
+
+    def _advance_tile(
+        self,
+        plan: Plan,
+        runs: Runs,
+        orders: Orders,
+        rows: np.ndarray,
+        keep_going: KeepGoing,
+        record: bool,
+    ) -> None:
+        lanes = self._padded(rows)
+        is_all = len(runs.x) == self.width == 1  # Then a million parameters need not be copied.
+        tile, orders = jax.tree.map(lambda a: a if is_all else a.take(lanes, 0), (runs, orders))
+        step, busy = tile.step, np.ones(self.width, bool)
+        while busy.any():
+            stretch = self._stretch(int(step[busy].min()), int(orders.pause_at[busy].max()), lanes)
+            arguments = self.shared, tile, orders, stretch
+            if plan.sprints not in self._loops:
+                whole = self.is_cpu and self.width * self.program.footprint <= WHOLE_LOOP_UP_TO
+                whole &= not (plan.records_score or (self.shared.objective and self.program.batches))
+                self._loops[plan.sprints] = compiled(
+                    kernel.advance, plan, self.device, arguments, whole
+                )
+            began = time.perf_counter()
+            tile, records = self._loops[plan.sprints](*arguments)
+            before, step, event = step, np.asarray(tile.step), np.asarray(tile.event)
+            self._pace(time.perf_counter() - began, stretch)
+            if record and self.trace:
+                self._keep(self.trace, rows, stretch, records, tile)
+            busy = kernel.has_steps_left(event, step, stretch.end, orders.pause_at)
+            if not keep_going(int((step - before)[: len(rows)].sum())):
+                break
+        for array, new in zip(jax.tree.leaves(runs), jax.tree.leaves(tile), strict=True):
+            array[rows] = np.asarray(new)[: len(rows)]
+
+    def _padded(self, rows: np.ndarray) -> np.ndarray:
+        return rows if len(rows) == self.width else rows.take(np.arange(self.width), mode="clip")
+
+    def _stretch(self, start: int, end: int, lanes: np.ndarray) -> Stretch:
+        end = min(end, start + self.reach, start + self.window)
+        marks = indices = None
+        if self.trace:
+            if self.trace.is_thinned:
+                end = min([end, *_after(self.trace.path_steps, start, 1)])
+            marks = np.full(self.slots, NO_MARK, np.int32)
+            ahead = _after(self.trace.steps, start, self.slots)
+            marks[: len(ahead)] = ahead
+            end = min(end, int(marks[-1]))
+        if batches := self.program.batches:
+            seeds = self.seeds[lanes if self.plan.own_batches else lanes[:1]].tolist()
+            indices = np.zeros((self.window + 1, len(seeds), batches.size), np.int32)
+            first = max(start, 0)
+            for lane, seed in enumerate(seeds):
+                indices[first - start : end + 1 - start, lane] = batches.between(
+                    seed, first, end + 1
+                )
+            indices = indices if self.plan.own_batches else indices[:, 0]
+        return Stretch(np.int32(start), np.int32(end), marks, indices)
+
+    def _pace(self, seconds: float, stretch: Stretch) -> None:
+        self.seconds += seconds
+        length = int(stretch.end - stretch.start)
+        if seconds > LONG_CALL:
+            self.reach = max(1, int(length * LONG_CALL / seconds / 2))
+        elif seconds < SHORT_CALL and length == self.reach:
+            self.reach *= 4
+
+    def _keep(
+        self, trace: Trace, rows: np.ndarray, stretch: Stretch, records: Any, tile: Runs
+    ) -> None:
+        lane, slot = np.nonzero(np.asarray(records["step"])[: len(rows)] == stretch.marks)
+        columns = np.searchsorted(trace.steps, stretch.marks[0]) + slot
+        for name in self.plan.recorded:
+            trace.arrays[name][rows[lane], columns] = np.asarray(records[name])[lane, slot]
+        if trace.is_thinned and stretch.end in trace.path_steps:
+            is_finite = np.asarray(tile.event) != Event.NOT_FINITE
+            lane = np.flatnonzero((is_finite & (np.asarray(tile.step) == stretch.end))[: len(rows)])
+            column = np.searchsorted(trace.path_steps, stretch.end)
+            trace.arrays["path"][rows[lane], column] = np.asarray(tile.x)[lane]
+
+
+def _after(steps: np.ndarray, step: int, count: int) -> np.ndarray:
+    first = np.searchsorted(steps, step, side="right")
+    return steps[first : first + count]
+
+
+def _begin(rule: Rule, fixed: Any, swept: Any, x: jax.Array) -> list[jax.Array]:
+    return jax.vmap(lambda values, x: rule.begin(fixed | values, x))(swept, x)
