@@ -26,6 +26,7 @@ def labelled(optimizers: Any) -> dict[str, Any]:
     if not isinstance(optimizers, Mapping | list | tuple) or is_ready(optimizers) or not optimizers:
         raise InputError("compare takes a list of optimizers, such as [gd.SGD, gd.Adam].")
     given = list(optimizers.values() if isinstance(optimizers, Mapping) else optimizers)
+    given = [_settled(optimizer) for optimizer in given]
     examples = [_example(optimizer) for optimizer in given]
     if isinstance(optimizers, Mapping):
         names = [str(name) for name in optimizers]
@@ -41,6 +42,13 @@ def labelled(optimizers: Any) -> dict[str, Any]:
         seen[name] += 1
         result[name if seen[name] == 1 else f"{name} #{seen[name]}"] = optimizer
     return result
+
+
+def _settled(optimizer: Any) -> Any:
+    """An instance in place of a class or factory that has nothing to tune."""
+    if is_ready(optimizer) or (space := search_space(optimizer, {}, steps=1)).ranges:
+        return optimizer
+    return space.template
 
 
 def _example(optimizer: Any) -> Optimizer:

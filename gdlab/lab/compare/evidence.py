@@ -40,7 +40,7 @@ def typical(values: np.ndarray, units: int) -> tuple[float, float, float]:
     groups = [group for group in groups if group.size]
     if not groups:
         return np.nan, np.nan, np.nan
-    if len(groups) == groups[0].size == 1:
+    if np.ptp(np.concatenate(groups)) == 0:  # Nothing was random.
         return float(groups[0][0]), np.nan, np.nan
     is_positive = all((group > 0).all() for group in groups)
     sample = np.array([mean(np.log(group) if is_positive else group) for group in groups])

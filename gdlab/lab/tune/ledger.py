@@ -1,7 +1,8 @@
 """The settings tried so far on one set of trials, and what they say."""
 
+import copy
+import dataclasses
 import functools
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -11,24 +12,39 @@ from gdlab.lab.scores import Scores, mean, measure_of
 from gdlab.lab.tune.space import Space
 
 # A setting is nearly as good as the best with this share of its fall in loss, on a log scale ...
-NEAR_SHARE_OF_FALL = 0.98
+NEAR_SHARE_OF_FALL = 0.95
 # ... or, where the best arrives, with this many times its steps, or this many steps more.
 NEAR_STEPS_FACTOR, NEAR_STEPS_MORE = 1.25, 10
 WORST_FIRST = ("diverged", "cycling", "stalled", "unfinished", "converged", "reached")
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Ledger:
     space: Space
     job: Job  # Any of the rounds': they share the problem, budget and precision.
     points: np.ndarray
     scores: Scores
     rounds: np.ndarray
+    chosen: int | None = None  # Set at the end: it then leads, whatever the scores.
 
     def extended(self, other: "Ledger") -> "Ledger":
         points, rounds = np.vstack([self.points, other.points]), np.r_[self.rounds, other.rounds]
         scores = Scores.stacked([self.scores, other.scores])
         return Ledger(self.space, self.job, points, scores, rounds)
+
+    def corrected(self, index: int, alone: Scores) -> "Ledger":
+        """With this result for a setting's first trial, unless it differs only by rounding."""
+        old, accuracy = self.scores, np.finfo(self.job.dtype).eps ** 0.5
+        if old.arrived[index, 0]:
+            repeats = alone.arrived.all() and alone.steps.max() <= 1.05 * old.steps[index, 0]
+        else:
+            repeats = np.allclose(alone.score, old.score[index, 0], rtol=accuracy, atol=0)
+        if repeats:
+            return self
+        scores = copy.deepcopy(old)
+        for name, values in vars(scores).items():
+            values[index, 0] = getattr(alone, name).item()
+        return dataclasses.replace(self, scores=scores)
 
     @property
     def measure(self) -> str:
@@ -59,7 +75,8 @@ class Ledger:
             keys = [(~scores.arrived).sum(axis=1), self.steps, self.level]
         # Once the loss is flat to rounding, the gradient still tells which run is nearer.
         nearness = mean(np.where(scores.diverged, -scores.steps, scores.grad_norm))
-        return np.lexsort([nearness, *keys[::-1], scores.diverged.sum(axis=1)])
+        is_other = np.arange(len(nearness)) != self.chosen
+        return np.lexsort([nearness, *keys[::-1], scores.diverged.sum(axis=1), is_other])
 
     @property
     def best(self) -> int:
@@ -112,6 +129,13 @@ class Ledger:
         same = np.flatnonzero((self.points[:, 1:] == self.points[self.best, 1:]).all(axis=1))
         ranked = same[np.argsort(self.order.argsort()[same])]
         return ranked[np.unique(self.points[ranked, 0], return_index=True)[1]]
+
+    @property
+    def is_rugged(self) -> bool:
+        """Whether the better half of the rates holds more than one local best."""
+        places = np.r_[np.inf, self.order.argsort()[self.line], np.inf]
+        is_dip = (places[1:-1] < places[:-2]) & (places[1:-1] < places[2:])
+        return np.count_nonzero(is_dip & (places[1:-1] < len(self.points) / 2)) > 1
 
     def edges(self) -> tuple[int, int, int, int | None]:
         """Places along `line`: the best, the ends of its near neighbours, and the first blown."""

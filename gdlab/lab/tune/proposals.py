@@ -48,6 +48,14 @@ def varied(ranked: np.ndarray, count: int, random: np.random.Generator) -> np.nd
     return parents + steps + onward
 
 
+def between(ledger: Ledger, count: int) -> np.ndarray:
+    """Rates in the gaps that are wide, and that lie beside good rates."""
+    rates, places = ledger.points[ledger.line, 0], ledger.order.argsort()[ledger.line]
+    shares = _dealt(np.diff(rates) / (2 + np.minimum(places[1:], places[:-1])) ** 1.5, count)
+    new = [_inside(rates[gap], rates[gap + 1], share) for gap, share in enumerate(shares)]
+    return along_rate(np.concatenate(new), ledger.points[ledger.best])
+
+
 def refined(ledger: Ledger, count: int) -> np.ndarray | None:
     """Rates that close in on the best, on the ends of the good range, and on divergence."""
     rates = ledger.points[ledger.line, 0]
@@ -65,16 +73,25 @@ def refined(ledger: Ledger, count: int) -> np.ndarray | None:
     need = np.diff(ends) / finest
     if need.max() <= 1:
         return None
-    # A root, so that one wide gap does not take every run.
-    shares = np.zeros(len(need), int)
-    for _ in range(count):
-        shares[np.argmax(need**0.3 / (shares + 0.5) * (need > 1))] += 1
+    shares = _dealt(need**0.3 * (need > 1), count)  # A root, or one wide gap would take them all.
     new = []
     for gap in np.flatnonzero(shares):
         below, above, share = ends[gap], ends[gap + 1], shares[gap]
         outward = (above - below) * np.geomspace(1, 0.01 if len(rates) == 1 else 0.1, share)
-        inside = np.linspace(below, above, share + 2)[1:-1]
-        new.append(
-            above - outward if gap == 0 else below + outward if gap == len(rates) else inside
-        )
+        if gap in (0, len(rates)):
+            new.append(below + outward if gap else above - outward)
+        else:
+            new.append(_inside(below, above, share))
     return along_rate(np.concatenate(new), ledger.points[ledger.best])
+
+
+def _dealt(weights: np.ndarray, count: int) -> np.ndarray:
+    """Whole shares of `count`, in proportion to the weights."""
+    shares = np.zeros(len(weights), int)
+    for _ in range(count):
+        shares[np.argmax(weights / (shares + 0.5))] += 1
+    return shares
+
+
+def _inside(low: float, high: float, count: int) -> np.ndarray:
+    return np.linspace(low, high, count + 2)[1:-1]

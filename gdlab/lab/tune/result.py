@@ -29,13 +29,13 @@ class Tuning(Result):
     def __init__(self, search: Search, arguments: tuple[Any, dict[str, Any]]) -> None:
         self._search, self._ledger, self._arguments = search, search.ledger, arguments
         self.problem, self.measure = search.problem, search.ledger.measure
-        self.runs = sum(entry["runs"] for entry in search.progress)
+        self.runs = search.runs
         self.refusal = self._refusal()
 
-    @functools.cached_property
+    @property
     def least_bad(self) -> Run:
         """The run of the top setting, also when it is not worth recommending."""
-        return self._search.best_run()
+        return self._search.alone(self._ledger.best)
 
     @property
     def best(self) -> Run | None:
@@ -73,8 +73,10 @@ class Tuning(Result):
     def message(self) -> str:
         if self.refusal:
             return f"{self.refusal}, so there is no setting to recommend."
-        optimizer = self.least_bad.optimizer
-        if not self._search.space.ranges:
+        space, ledger = self._search.space, self._ledger
+        settings = space.settings(ledger.points[[ledger.best]])
+        optimizer = space.template.replace(**{k: v.item() for k, v in settings.items()})
+        if not settings:
             return f"{optimizer!r} has nothing to tune, so it ran as it is."
         return f"Best for {self.problem.name}: {optimizer!r}"
 
@@ -130,9 +132,7 @@ class Tuning(Result):
         if mean(scores.loss)[best] >= mean(scores.first_loss)[best]:
             return "Every candidate diverged, or ended no lower than it began"
         if self._search.space.rate and self._falls_for_ever():
-            return (
-                "The loss falls without bound as the rate grows: the runs diverge from any minimum"
-            )
+            return "The loss has no minimum here: it diverges downwards as the rate grows"
         return None
 
     def _falls_for_ever(self) -> bool:
@@ -151,6 +151,8 @@ class Tuning(Result):
         notes, top = [], self.table.iloc[0]
         if self.measure == "steps" and np.isinf(top.score):
             notes.append("No setting reached the goal every time; this one came nearest.")
+        if self.lr_range and self.lr_range[0] == self.lr_range[1]:
+            notes.append("The rates next to the best do clearly worse, so its lead is fragile.")
         for axis in self._search.space.ranges:
             if axis.is_given and np.isclose(top[axis.name], axis.limits, rtol=1e-3, atol=0).any():
                 notes.append(f"The best {axis.name} is at the end of the range given: widen it.")

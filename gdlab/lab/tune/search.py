@@ -1,5 +1,6 @@
 """The search itself: a few rounds, each one a sweep of the same size."""
 
+import dataclasses
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +10,6 @@ import numpy as np
 from gdlab import curvature, engine
 from gdlab.lab.minimize import Run
 from gdlab.lab.scores import Scores
-from gdlab.lab.sweep import Sweep, sweep
 from gdlab.lab.tune import proposals
 from gdlab.lab.tune.ledger import Ledger
 from gdlab.lab.tune.space import Space
@@ -19,6 +19,8 @@ RUNS_A_ROUND = 16
 FEWEST_SETTINGS_A_ROUND = 4
 FIRST_SCAN = (-3.2, 2.8)  # Decades about the rate that the curvature suggests.
 MOST_WIDENINGS = 3
+MOST_ROUNDS_IF_RUGGED = 3
+MOST_CONFIRMATIONS = 5
 UNRECORDED = {"record_every": None, "record_path": False, "sharpness": False, "leaf_norms": False}
 
 
@@ -47,7 +49,8 @@ class Search:
         self.ledgers: dict[bool, Ledger] = {}  # By whether they scout.
         self.scouting = self.trials > 1 and bool(space.ranges)
         self.progress: list[dict[str, Any]] = []
-        self._leader: tuple[int, Run] | None = None
+        self.runs = 0
+        self._recording, self._alone = how, dict[int, Run]()
         self._random = np.random.default_rng(how.seed)
         self._began = time.perf_counter()
 
@@ -56,10 +59,23 @@ class Search:
         return self.ledgers[min(self.ledgers)]
 
     def run(self) -> None:
+        if self.space.ranges:
+            self._explore()
+        else:
+            self._try(self.space.defaults[None])
+        self._confirm()
+
+    def alone(self, index: int) -> Run:
+        """A setting's run on the first trial, exactly as `minimize` would take it."""
+        if index not in self._alone:
+            job = self._job(self.ledger.points[[index]], True, self._recording).single(0)
+            with engine.progress.part(1, 1):
+                self._alone[index] = Run(engine.run(job))
+            self.runs += 1
+        return self._alone[index]
+
+    def _explore(self) -> None:
         space, random = self.space, self._random
-        if not space.ranges:
-            self._try(space.defaults[None])
-            return
         is_joint = len(space.ranges) > 1 or not space.rate
         kept_for_rate = (2 if self.trials == 1 else 3) if space.rate else 0
         kept = kept_for_rate + self.scouting
@@ -71,27 +87,31 @@ class Search:
             elif self._rounds_left() <= kept + turn:
                 break
             self._try(points)
-        while (
-            is_joint and self.scouting and self._rounds_left() > max(kept, self.most_rounds * 0.6)
-        ):
-            self._try(proposals.varied(self._ranked(), self.width, random))
         if self.scouting:
             finalists, self.scouting = self._ranked()[: self.settings_a_round], False
             self._try(finalists)
         while is_joint and self._rounds_left() > kept_for_rate and not self.ledger.tied.all():
             self._try(proposals.varied(self._ranked(), self.settings_a_round, random))
+        for _ in range(0 if is_joint else MOST_ROUNDS_IF_RUGGED):
+            if self._rounds_left() > kept_for_rate + 1 and self.ledger.is_rugged:
+                self._try(proposals.between(self.ledger, self.settings_a_round))
         while space.rate and self._rounds_left() > 0 and not self._is_hopeless():
             closer = proposals.refined(self.ledger, self.settings_a_round)
             if closer is None:
                 break
             self._try(closer)
 
-    def best_run(self) -> Run:
-        """The best setting's run on the first trial."""
-        best = self.ledger.best
-        if self._leader and self._leader[0] == best:
-            return self._leader[1]
-        return self._sweep(self.ledger.points[[best]], True, self.how)[0]
+    def _confirm(self) -> None:
+        """Choose a setting that does as well alone as it did in its round.
+
+        Runs side by side round differently, and at the edge of stability that can decide how one
+        ends. A setting that does not repeat gets its lone result, and the next one is tried.
+        """
+        ledger = self.ledger
+        while ledger.best not in self._alone and len(self._alone) < MOST_CONFIRMATIONS:
+            ledger = ledger.corrected(ledger.best, Scores.of(self.alone(ledger.best).outcome))
+        chosen = next(int(index) for index in ledger.order if index in self._alone)
+        self.ledgers[False] = dataclasses.replace(ledger, chosen=chosen)
 
     def _scan(self) -> np.ndarray:
         """Rates on a log scale, widened while the best is at a border. Returns the best point."""
@@ -127,13 +147,15 @@ class Search:
         """
         plain = {"steps": 1, "epochs": None, "target_loss": None, "until": None}
         points = proposals.along_rate(np.linspace(-30, 15, self.width), self.space.defaults)
-        probe = self._sweep(points, True, self.how.replace(**plain, early_stop=False))
+        how = self.how.replace(**plain, early_stop=False, executor=None)
+        with engine.progress.part(0, 0):
+            probe = engine.run(self._job(points, True, how), history=False)
         job = probe.job.single(0)
         top = abs(curvature.sharpness(job.objective, job.x0[None])[0])
         top = top if 0 < top < np.inf else 1.0
         with np.errstate(all="ignore"):
-            lengths = np.linalg.norm((probe.outcome.x - job.x0).astype(float), axis=1)
-            shortfalls = np.log10(float(probe.outcome.grad_norm[0]) / top / lengths)
+            lengths = np.linalg.norm((probe.x - job.x0).astype(float), axis=1)
+            shortfalls = np.log10(float(probe.grad_norm[0]) / top / lengths)
         if not np.isfinite(shortfalls).any():  # No step at all, as when a warm-up begins at 0.
             return float(np.log10(self.space.given_rate or 1 / top))
         nearest = np.argmin(np.where(np.isfinite(shortfalls), np.abs(shortfalls), np.inf))
@@ -142,32 +164,30 @@ class Search:
     def _try(self, points: np.ndarray) -> None:
         number = len(self.progress) + 1
         shares = (number - 1) / self.most_rounds, number / self.most_rounds
-        with engine.progress.part(*np.minimum(shares, 1), f"tuning {self.space.template.name}"):
-            runs = self._sweep(points, self.scouting, self.how)
-        scores = Scores.of(runs.outcome, len(points))
+        job = self._job(points, self.scouting, self.how)
+        with engine.progress.part(min(shares[0], 1), min(shares[1], 1), f"round {number}"):
+            scores = Scores.of(engine.run(job, history=False), len(points))
         new = Ledger(
-            self.space, runs.job, self.space.snapped(points), scores, np.full(len(points), number)
+            self.space, job, self.space.snapped(points), scores, np.full(len(points), number)
         )
         earlier = self.ledgers.get(self.scouting)
         ledger = self.ledgers[self.scouting] = earlier.extended(new) if earlier else new
-        place = ledger.best - (len(ledger.points) - len(points))
-        if place >= 0 and not self.scouting:
-            self._leader = ledger.best, runs[place * self.trials]
+        self.runs += job.size
         seconds = time.perf_counter() - self._began
         score = ledger.shown_scores[ledger.best]
         self.progress.append(
-            {"round": number, "runs": len(runs), "score": score, "seconds": seconds}
+            {"round": number, "runs": job.size, "score": score, "seconds": seconds}
         )
 
-    def _sweep(self, points: np.ndarray, first_trial: bool, how: engine.How) -> Sweep:
+    def _job(self, points: np.ndarray, first_trial: bool, how: engine.How) -> engine.Job:
         some = slice(1 if first_trial else None)
-        return sweep(
+        return engine.Job(
             self.problem,
             self.space.template.replace(**self.space.settings(points)),
+            how,
             None if self.starts is None else self.starts[some],
             self.seeds[some],
             paired=True,
-            **how.given(),
         )
 
     def _ranked(self) -> np.ndarray:
