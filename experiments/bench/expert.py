@@ -1,5 +1,6 @@
 """What an expert writes: Optax inside jit, vmap and scan."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -92,7 +93,7 @@ def network_start(sizes: list[int], dtype: str = "float64") -> list[tuple[np.nda
     random = np.random.default_rng(1)
     return [
         (random.normal(0, m**-0.5, (m, n)).astype(dtype), np.zeros(n, dtype))
-        for m, n in zip(sizes, sizes[1:], strict=False)
+        for m, n in itertools.pairwise(sizes)
     ]
 
 

@@ -4,15 +4,19 @@ import resource
 import statistics
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
+import gdlab as gd
+
 SECONDS_EACH = 3
-REPEATS = range(3, 41)
+FEWEST_REPEATS, MOST_REPEATS = 3, 41
 
 
 @dataclass
@@ -23,7 +27,10 @@ class Race:
     peers: dict[str, Callable[[], Any]] = field(default_factory=dict)
     agree: Callable[[Any, Any], None] | None = None
     flops: float | None = None  # In the matrix products alone.
-    also: dict[str, Callable[[], Any]] = field(default_factory=dict)  # Other calls of gdlab's.
+    also: dict[str, Callable[[], Any]] = field(default_factory=dict)  # Timed, but not compared.
+    clock: Callable[[Any, Any], float] | None = None  # gdlab's seconds, from the two answers.
+    is_long: bool = False  # One warm call will do.
+    output: Path | None = None
 
 
 def close(rtol: float, share: float = 1.0) -> Callable[[Any, Any], None]:
@@ -41,30 +48,40 @@ def close(rtol: float, share: float = 1.0) -> Callable[[Any, Any], None]:
 
 def measure(race: Race) -> dict[str, Any]:
     jax.jit(lambda x: x + 1)(1.0).block_until_ready()  # Neither side pays for starting JAX.
+    for name in gd.__all__:  # Nor for its imports.
+        getattr(gd, name)
     first, answer = timed(race.ours)
-    row: dict[str, Any] = {"first_seconds": first, "peak_mb": peak_megabytes()}
-    sides = {"gdlab": race.ours} | race.peers | race.also
-    firsts = {}
-    for name, side in list(sides.items())[1:]:
-        firsts[name], theirs = timed(side)
+    row: dict[str, Any] = {"peak_mb": peak_megabytes()}
+    firsts, answers, peer = {"gdlab": first}, {}, next(iter(race.peers), None)
+    for name, side in (race.peers | race.also).items():
+        firsts[name], answers[name] = timed(side)
         if race.agree and name in race.peers:
-            race.agree(answer, theirs)
-    samples: dict[str, list[float]] = {name: [] for name in sides}
+            race.agree(answer, answers[name])
+
+    sides = {"gdlab": race.ours} | race.peers | race.also
+    samples: dict[str, list[float]] = defaultdict(list)
     began = time.perf_counter()
-    for repeat in range(REPEATS.stop):
-        if repeat >= REPEATS.start and time.perf_counter() - began > SECONDS_EACH:
+    for repeat in range(1 if race.is_long else MOST_REPEATS):
+        if repeat >= FEWEST_REPEATS and time.perf_counter() - began > SECONDS_EACH:
             break
         for name, side in sides.items():
-            samples[name].append(timed(side)[0])
-    medians = {name: statistics.median(seconds) for name, seconds in samples.items()}
-    row["seconds"] = medians.pop("gdlab")
-    if race.peers:
-        peer = next(iter(race.peers))
-        row |= {"peer": peer, "peer_seconds": medians.pop(peer), "peer_first_seconds": firsts[peer]}
+            seconds, answer = timed(side)
+            samples[name].append(seconds)
+            if race.clock and peer and name == "gdlab":
+                samples["gdlab, to its own end"].append(seconds)
+                samples["clock"].append(race.clock(answer, answers[peer]))
+
+    warm = {name: statistics.median(seconds) for name, seconds in samples.items()}
+    extra = {name: max(0, seconds - warm[name]) for name, seconds in firsts.items()}
+    row |= {"seconds": warm.pop("clock", warm.pop("gdlab")), "compile_seconds": extra["gdlab"]}
+    if peer:
+        row |= {"peer": peer, "peer_seconds": warm.pop(peer), "peer_compile_seconds": extra[peer]}
         row["ratio"] = row["peer_seconds"] / row["seconds"]
     if race.flops:
         row["share_of_peak"] = race.flops / row["seconds"] / peak_flops()
-    return row | {"others": medians}
+    if race.output:
+        row["output_mb"] = race.output.stat().st_size / 1e6
+    return row | {"others": warm}
 
 
 def timed(call: Callable[[], Any]) -> tuple[float, Any]:

@@ -1,4 +1,4 @@
-"""The main workloads. `scale` multiplies the runs on an accelerator, which needs more to fill it."""
+"""The main workloads. `scale` multiplies the runs, since an accelerator needs more."""
 
 from typing import Any
 
@@ -130,7 +130,7 @@ def single() -> Race:
 
 
 def convolution() -> Race:
-    """A Flax convolutional network on 1,797 digits, float32: Adam, 8 rates x 100 batches of 64."""
+    """A Flax convolutional network on 1,797 digits, float32: Adam, 4 rates x 30 batches of 32."""
     from flax import linen as nn
     from sklearn.datasets import load_digits
 
@@ -145,9 +145,9 @@ def convolution() -> Race:
 
     digits = load_digits()
     X, y = (digits.images[..., None] / 16).astype("float32"), digits.target
-    start, lrs = Network().init(jax.random.key(0), X[:1]), np.geomspace(1e-4, 3e-3, 8)
-    batches = np.random.default_rng(0).integers(len(y), size=(100, 64))
-    descent = expert.descent(loss, optax.adam, 100)
+    start, lrs = Network().init(jax.random.key(0), X[:1]), np.geomspace(1e-4, 3e-3, 4)
+    batches = np.random.default_rng(0).integers(len(y), size=(30, 32))
+    descent = expert.descent(loss, optax.adam, 30)
 
     def run(lr: Any, start: Any, X: Any, y: Any, batches: Any) -> Any:
         return loss(descent(lr, start, X, y, batches=batches), X, y)

@@ -56,7 +56,7 @@ def compiled(
                 lowered = jax.jit(as_one).lower(*arguments)
                 if not _NEEDS_RUNTIME.search(lowered.as_text()):
                     return lowered.compile({"xla_cpu_experimental_ynn_fusion_type": ""})
-            return plain.lower(*arguments).compile(OPTIONS)
+            return plain.lower(*arguments).compile()
 
     return once((function, static, device, structure, shapes, whole), build)
 

@@ -51,11 +51,9 @@ class Driver:
         if device != jax.local_devices()[0] or not self.is_cpu:
             self.shared = jax.device_put(self.shared, device)
         self.plan = self._plan()
-        self.sprint = None
-        is_long = job.size * job.budget >= SPRINT_FROM_STEPS
-        if is_long and self.is_cpu and width >= SPRINT_FROM_WIDTH:
-            if not (trace or job.is_noisy or program.rule.searches):
-                self.sprint = dataclasses.replace(self.plan, sprints=True)
+        pays = width >= SPRINT_FROM_WIDTH and job.size * job.budget >= SPRINT_FROM_STEPS
+        can_sprint = self.is_cpu and not (trace or job.is_noisy or program.rule.searches)
+        self.sprint = dataclasses.replace(self.plan, sprints=True) if pays and can_sprint else None
         numbers = sum(trace.arrays[name][0, 0].size for name in self.plan.recorded) if trace else 1
         self.slots = min(max(2, NUMBERS_RECORDED_IN_CALL // (width * numbers)), MOST_MARKS_IN_CALL)
         self.window = max(16, INDICES_IN_CALL // batches.size) if batches else NO_MARK
@@ -126,7 +124,7 @@ class Driver:
         record: bool,
     ) -> None:
         lanes = self._padded(rows)
-        is_all = len(runs.x) == self.width == 1  # Then a million parameters need not be copied.
+        is_all = len(runs.x) == self.width == 1  # Then large arrays need no copy.
         tile, orders = jax.tree.map(lambda a: a if is_all else a.take(lanes, 0), (runs, orders))
         step, busy = tile.step, np.ones(self.width, bool)
         while busy.any():
@@ -134,7 +132,9 @@ class Driver:
             arguments = self.shared, tile, orders, stretch
             if plan.sprints not in self._loops:
                 whole = self.is_cpu and self.width * self.program.footprint <= WHOLE_LOOP_UP_TO
-                whole &= not (plan.records_score or (self.shared.objective and self.program.batches))
+                whole &= not (
+                    plan.records_score or (self.shared.objective and self.program.batches)
+                )
                 self._loops[plan.sprints] = compiled(
                     kernel.advance, plan, self.device, arguments, whole
                 )

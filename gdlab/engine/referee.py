@@ -4,6 +4,7 @@ The compiled loop only raises events. Everything here depends on a run's own ste
 tile, so a run in a sweep gets the verdict that it would get alone.
 """
 
+import itertools
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -158,15 +159,16 @@ class Referee:
         if not len(rows):
             return
         loss, slope = self.runs.loss[rows], _size(self.runs.gradient[rows])
-        change, is_growing = np.zeros(len(rows)), np.ones(len(rows), bool)
-        window = 2 * int(np.clip(self.budget // 64, 1, 30))
-        for _, (new_loss, new_slope, is_finite) in zip(
-            range(WINDOWS_AHEAD), ahead(rows, window), strict=False
-        ):
-            new_change = np.abs(new_loss - loss)
-            is_growing &= ~is_finite | ((new_change > change) & (new_slope > slope))
-            loss, slope, change = new_loss, new_slope, new_change
-            if not (is_growing & is_finite).any():
+        change = rate = np.zeros(len(rows))
+        is_growing, is_certain = np.ones(len(rows), bool), np.zeros(len(rows), bool)
+        windows = ahead(rows, 2 * int(np.clip(self.budget // 64, 1, 30)))
+        for new_loss, new_slope, is_finite in itertools.islice(windows, WINDOWS_AHEAD):
+            new_change, new_rate = np.abs(new_loss - loss), np.log(new_slope / slope)
+            is_growing &= is_certain | ~is_finite | ((new_change > change) & (new_rate > 0))
+            is_exponential = (rate <= new_rate * (1 + 1e-6)) & (new_rate <= 1.01 * rate)
+            is_certain |= ~is_finite | is_exponential
+            loss, slope, change, rate = new_loss, new_slope, new_change, new_rate
+            if (is_certain | ~is_growing).all():
                 break
         self.codes[rows[is_growing]] = Status.DIVERGED.code
 

@@ -40,10 +40,10 @@ def _written(value: Any, name: str) -> str:
         return _problem(value)
     if isinstance(value, Optimizer):
         return _optimizer(value)
-    if isinstance(value, np.generic) or getattr(value, "shape", None) == ():
-        return repr(value.item())
     if isinstance(value, np.dtype | os.PathLike):
         return repr(str(value))
+    if getattr(value, "shape", None) == ():
+        return repr(value.item())
     if isinstance(value, str | int | float | range | None):
         return repr(value)
     if isinstance(value, dict):

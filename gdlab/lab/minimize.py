@@ -69,7 +69,10 @@ def partial_result(wrap: Callable[[Outcome], Any]) -> Iterator[None]:
 class Run(Result):
     """Where one descent ended, how, and the way there."""
 
-    fields = ("status", "steps", "loss", "validation_loss", "grad_norm", "x", "optimizer", "dtype", "history", "path", "path_steps")  # fmt: skip
+    fields = (
+        "status", "steps", "loss", "validation_loss", "grad_norm", "x", "optimizer", "dtype",
+        "history", "path", "path_steps",
+    )  # fmt: skip
 
     def __init__(self, outcome: Outcome) -> None:
         self.outcome, self.job = outcome, outcome.job
@@ -127,9 +130,8 @@ class Run(Result):
         """Go on from these parameters and this optimizer state, with the batches that come next."""
         budget = {} if steps is None else {"steps": steps}
         job = dataclasses.replace(self.job, how=self.how.replace(**budget, **how))
-        is_same_course = not how.keys() & {"dtype", "batches"}
-        if not is_same_course:
-            raise InputError("A run resumes in the same precision, and in the same row order.")
+        if job.dtype != self.job.dtype:
+            raise InputError(f"A run resumes in its own precision, {self.dtype}.")
         after = self.outcome if self.outcome.state is not None else engine.run(self.job)
         with partial_result(Run):
             return Run(engine.run(job, after))

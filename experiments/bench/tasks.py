@@ -1,0 +1,159 @@
+"""Whole tasks: the command line, tuning, large tables, pages and figures."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+import pandas as pd
+
+import gdlab as gd
+from experiments.bench import expert
+from experiments.bench.race import Race
+
+SCRIPT = """
+import sys, pandas as pd
+from sklearn.linear_model import LinearRegression
+table = pd.read_csv(sys.argv[1])[["unidades", "satisfaccion", "monto"]]
+table = table.apply(pd.to_numeric, errors="coerce").dropna()
+model = LinearRegression().fit(table[["unidades", "satisfaccion"]], table["monto"])
+print(model.intercept_, model.coef_)
+"""
+
+
+def command() -> Race:
+    """`gdlab fit` on ventas.csv: the whole process, from its second run on."""
+    table = str(gd.problems.SALES_TABLE)
+    return Race(
+        _gdlab("fit", table, "--target", "monto", "--features", "unidades,satisfaccion"),
+        {"pandas + scikit-learn": _python("-c", SCRIPT, table)},
+    )
+
+
+def short_run() -> Race:
+    """A warm `minimize` of 50 steps, its verdict included."""
+    return Race(lambda: gd.minimize(gd.problems.rosenbrock(), gd.Adam(0.1), steps=50))
+
+
+def tune() -> Race:
+    """Adam's rate and betas on the network, 100 steps a run: time to reach the peer's best loss."""
+    import optuna
+
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    X, y = expert.table(1000, 10)
+    y, start = np.sin(2 * y), expert.network_start([10, 32, 1])
+
+    @jax.jit
+    def final_loss(lr: Any, b1: Any, b2: Any) -> Any:
+        run = expert.descent(expert.network_error, lambda lr: optax.adam(lr, b1, b2), 100)
+        return expert.network_error(run(lr, start, X, y), X, y)
+
+    def trial_loss(trial: Any) -> float:
+        lr = trial.suggest_float("lr", 1e-5, 1, log=True)
+        b1 = 1 - trial.suggest_float("1 - b1", 0.01, 1, log=True)
+        b2 = 1 - trial.suggest_float("1 - b2", 1e-4, 0.5, log=True)
+        with jax.enable_x64(True):
+            return float(final_loss(lr, b1, b2))
+
+    def peer() -> float:
+        study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=0))
+        study.optimize(trial_loss, n_trials=100)
+        return study.best_value
+
+    def seconds_to_reach(tuning: gd.Tuning, loss: float) -> float:
+        rounds = tuning.progress
+        return rounds["seconds"].where(rounds["score"] <= loss, np.inf).min()
+
+    problem = gd.Problem(expert.network_error, start, (X, y))
+    return Race(
+        lambda: gd.tune(problem, gd.Adam, steps=100),
+        {"Optuna, 100 trials": peer},
+        clock=seconds_to_reach,
+    )
+
+
+def read() -> Race:
+    """Reading a clean CSV of 2 million rows and 3 columns into a design matrix."""
+    from gdlab.tables import design, read_table
+
+    path = _csv(2_000_000)
+    return Race(
+        lambda: design(read_table(path), "y"), {"pandas.read_csv": lambda: pd.read_csv(path)}
+    )
+
+
+def large_fit() -> Race:
+    """`gdlab fit` on a CSV of 20 million rows and 3 columns."""
+    return Race(_gdlab("fit", _csv(20_000_000), "--target", "y"), is_long=True)
+
+
+def large_fit_in_batches() -> Race:
+    """The same, in minibatches of 256."""
+    return Race(
+        _gdlab("fit", _csv(20_000_000), "--target", "y", "--batch-size", "256"), is_long=True
+    )
+
+
+def million_runs() -> Race:
+    """Rosenbrock: 1,000 rates x 1,000 momenta, 100 steps, with the table."""
+    return Race(lambda: _million_runs().table)
+
+
+def million_map() -> Race:
+    """Drawing the 1,000 x 1,000 map of that sweep, and saving it."""
+    runs = _million_runs()
+    return Race(lambda: runs.save_plot("map.png"))
+
+
+def page() -> Race:
+    """The page for a fit of the sales table."""
+    return _page(gd.fit(gd.problems.SALES_TABLE, "monto", ["unidades", "satisfaccion"]))
+
+
+def large_page() -> Race:
+    """The page for a fit of a million rows."""
+    return _page(gd.fit(_frame(1_000_000), "y"))
+
+
+def _page(fit: gd.Fit) -> Race:
+    def write() -> None:
+        fit.report("page.html")
+
+    return Race(write, output=Path("page.html"))
+
+
+def _million_runs() -> gd.Sweep:
+    optimizer = gd.Momentum(np.geomspace(1e-4, 0.1, 1000), np.linspace(0, 0.99, 1000))
+    return gd.sweep(gd.problems.rosenbrock(), optimizer, steps=100)
+
+
+def _frame(rows: int) -> pd.DataFrame:
+    X, y = expert.table(rows, 2)
+    return pd.DataFrame({"a": X[:, 0], "b": 100 + 10 * X[:, 1], "y": y}).round(4)
+
+
+def _csv(rows: int) -> str:
+    """Written a part at a time, so that making it does not count as gdlab's memory."""
+    path = Path(f"{rows}.csv")
+    if not path.exists():
+        lines = _frame(200_000).to_csv(header=False, index=False)
+        with path.open("w") as file:
+            file.write("a,b,y\n")
+            file.writelines([lines] * (rows // 200_000))
+    return str(path)
+
+
+def _gdlab(*arguments: str) -> Callable[[], Any]:
+    return _python("-m", "gdlab", *arguments)
+
+
+def _python(*arguments: str) -> Callable[[], Any]:
+    # An installed package has its bytecode, so an editable one may write its own.
+    environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+    environment["XDG_CACHE_HOME"] = str(Path("cache").resolve())
+    return lambda: subprocess.check_output([sys.executable, *arguments], env=environment)
