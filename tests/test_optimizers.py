@@ -257,3 +257,40 @@ def test_a_partial_factory_keeps_its_name_and_keywords():
 def test_bad_settings_are_refused(make, message):
     with pytest.raises(gd.InputError, match=message):
         make()
+
+
+@pytest.mark.parametrize("batch_size", [None, 8])
+@pytest.mark.parametrize("rule", RULES)
+def test_a_whole_run_matches_optax(float64, rule, batch_size):
+    random = np.random.default_rng([list(RULES).index(rule), batch_size or 0])
+    X, y = random.normal(size=(40, 3)), random.normal(size=40)
+    start = {"w": random.normal(size=(3, 2)), "out": (random.normal(size=2), np.array(0.5))}
+
+    def loss(params, X, y):
+        weights, bias = params["out"]
+        return jnp.mean((jnp.tanh(X @ params["w"]) @ weights + bias - y) ** 2)
+
+    ours, theirs = pair(rule, random, 0.003, "cosine" if batch_size else "constant")
+    problem = gd.Problem(loss, start, data=(X, y))
+    run = gd.minimize(problem, ours, steps=200, batch_size=batch_size, early_stop=False)
+    rows = np.array([run.job.batch(step) if batch_size else np.arange(40) for step in range(200)])
+    expected = optax_path(theirs, start, lambda p, b: jax.grad(loss)(p, *b), (X[rows], y[rows]))
+    np.testing.assert_allclose(run.flat_path[1:], expected, rtol=1e-9, atol=1e-12)
+
+
+def test_a_wrapped_factory_is_swept_beside_a_fixed_tuple_and_a_mask():
+    problem = gd.Problem(lambda p: jnp.sum(p["w"] ** 2) + p["b"] ** 2, {"w": np.eye(2), "b": 1.0})
+    for factory, fixed in [
+        (optax.contrib.muon, {"ns_coeffs": (3.4, -4.7, 2.0)}),
+        (optax.adamw, {"mask": MASK}),
+    ]:
+        swept = gd.from_optax(factory, learning_rate=0.05, weight_decay=[0, 1], **fixed)
+        losses = gd.sweep(problem, swept, steps=5).table.loss
+        alone = gd.minimize(problem, factory(0.05, weight_decay=1.0, **fixed), steps=5)
+        assert losses[0] > losses[1] == pytest.approx(alone.loss, rel=1e-12)
+
+
+def test_float32_parameters_stay_float32():
+    problem = gd.Problem(lambda x: jnp.sum(x**2), np.ones(2, np.float32))
+    for optimizer in (gd.Adam(0.1), optax.adam(0.1)):
+        assert gd.minimize(problem, optimizer, steps=3).x.dtype == np.float32

@@ -92,11 +92,11 @@ class FromOptax(Optimizer):
         return self.begin(x, lambda vector: vector)
 
     def update(self, x: jax.Array, gradient: jax.Array, state: Any, step: Any) -> tuple[Any, Any]:
-        updates, inner = self._transformation().update(gradient, state["optax"], x)
+        updates, inner = self.transformation().update(gradient, state["optax"], x)
         return x + self.settings.get("lr_factor", 1) * updates, {**state, "optax": inner}
 
     def begin(self, x: jax.Array, as_tree: Callable[[jax.Array], Any]) -> Any:
-        inner = self._at(0, x.dtype)._transformation().init(as_tree(x))
+        inner = self._at(0, x.dtype).transformation().init(as_tree(x))
         has_search = _line_search_steps(inner) is not None
         return {"optax": inner} | ({"evaluations": jnp.zeros((), int)} if has_search else {})
 
@@ -114,7 +114,7 @@ class FromOptax(Optimizer):
             return context.loss_function(_as_vector(tree))
 
         gradients = context.as_tree(gradient)
-        updates, inner = optax.with_extra_args_support(self._transformation()).update(
+        updates, inner = optax.with_extra_args_support(self.transformation()).update(
             gradients,
             state["optax"],
             context.as_tree(x),
@@ -129,7 +129,8 @@ class FromOptax(Optimizer):
             state["evaluations"] += _line_search_steps(inner)
         return x + self.settings.get("lr_factor", 1) * _as_vector(updates), state
 
-    def _transformation(self) -> Any:
+    def transformation(self) -> Any:
+        """Optax's own object, for these settings."""
         if self.is_ready_made:
             return self.source
         made = self.source(**{_keyword(self.source, k): v for k, v in self.settings.items()})

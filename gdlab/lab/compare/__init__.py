@@ -4,8 +4,6 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from gdlab import engine
 from gdlab.lab.calls import checked_problem
 from gdlab.lab.compare.entrants import Entrant, labelled
@@ -56,8 +54,8 @@ def compare(
     try:
         for place, ((name, optimizer), job) in enumerate(lineup):
             label = f"{name}, batch {job.how.batch_size or 'all'}" if len(jobs) > 1 else name
-            shares = RACING_SHARE * np.array([place, place + 1]) / len(lineup)
-            with engine.progress.part(*shares, label):
+            share = RACING_SHARE / len(lineup)
+            with engine.progress.part(place * share, (place + 1) * share, label):
                 entrants.append(_race(label, optimizer, job, final_seeds, rounds))
         with engine.progress.part(RACING_SHARE, 1, "steps to the target"):
             return Comparison(entrants, arguments)
@@ -71,10 +69,10 @@ def _race(label: str, optimizer: Any, job: engine.Job, seeds: list[int], rounds:
     if not is_ready(optimizer):
         unseen = (seed for seed in itertools.count() if seed not in seeds)
         own = list(itertools.islice(unseen, SEEDS_UNDER_NOISE))
-        with engine.progress.part(0, TUNING_SHARE, f"tuning {label}"):
+        with engine.progress.part(0, TUNING_SHARE, "tuning"):
             tuning = tune(problem, optimizer, job.starts, own, rounds=rounds, **how.given())
         optimizer = tuning.least_bad.optimizer
     every = how.record_every or max(1, job.budget // CURVE_POINTS[job.is_noisy])
-    with engine.progress.part(TUNING_SHARE if tuning else 0, 1, f"racing {label}"):
+    with engine.progress.part(TUNING_SHARE if tuning else 0, 1, "final runs"):
         recording = how.replace(record_every=every).given()
         return Entrant(label, sweep(problem, optimizer, job.starts, seeds, **recording), tuning)

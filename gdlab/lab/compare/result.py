@@ -2,22 +2,23 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gdlab import engine
 from gdlab.engine import Status
+from gdlab.lab import history
 from gdlab.lab.calls import call
-from gdlab.lab.compare import evidence
+from gdlab.lab.compare import evidence, table
 from gdlab.lab.compare.entrants import Entrant
 from gdlab.lab.result import Result
-from gdlab.lab.scores import Scores, is_random, mean, measure_of
+from gdlab.lab.scores import Scores, is_random, measure_of
 from gdlab.lab.sweep import Sweep
 from gdlab.views.summary import Summary, count, number
 
-TARGET_SHARE_OF_FALL = 0.99
+MOST_DIGITS = 11
 SHARES_OF_BUDGET = (0.01, 0.1, 1.0)
 
 
@@ -39,8 +40,10 @@ class Comparison(Result):
         seeds = len(job.seeds) if self._is_random else 1
         self._units = seeds if seeds > 1 else job.size
         self._ranks = self._ranked(self._scores)
-        self.target_loss = job.how.target_loss if self.measure == "steps" else self._common_target()
-        self.table = pd.DataFrame([self._row(place) for place in range(len(entrants))])
+        self.target_loss = job.how.target_loss
+        if self.measure != "steps" and finished:
+            self.target_loss = table.common_target(self._scores)
+        self.table = pd.DataFrame(map(self._row, entrants, self._ranks))
 
     @property
     def winners(self) -> list[str]:
@@ -67,35 +70,36 @@ class Comparison(Result):
     @functools.cached_property
     def curves(self) -> pd.DataFrame:
         """The loss of every final run, step by step."""
-        histories = (runs.history.assign(optimizer=label) for label, runs in self.sweeps.items())
+        histories = (
+            history.of_sweep(runs.outcome).assign(optimizer=label)
+            for label, runs in self.sweeps.items()
+        )
         return pd.concat(histories, ignore_index=True)[["optimizer", "run", "step", "loss"]]
 
     def summary(self) -> Summary:
-        job, table = self._job, self.table.sort_values("rank", kind="stable")
+        job, rows = self._job, self.table.sort_values("rank", kind="stable")
         score = "validation_loss" if self.problem.validation else "loss"
-        shown = table[["rank", "optimizer", score]].rename(columns={score: score.replace("_", " ")})
+        shown = rows[["rank", "optimizer"]].copy()
+        shown[score.replace("_", " ")] = _distinct(rows[score].tolist(), 6)
         if self._units > 1:
-            ends = zip(table[f"{score}_low"], table[f"{score}_high"], strict=True)
-            shown["95% interval"] = [_interval(low, high) for low, high in ends]
-        shown = shown.assign(
-            steps=table.steps_to_target,
-            gradients=table.evaluations_to_target,
-            seconds=[float(number(seconds, 2)) for seconds in table.seconds],
-            diverged=[f"{share:.0%}" for share in table.diverged],
+            ends = zip(rows[f"{score}_low"], rows[f"{score}_high"], strict=True)
+            shown["95% interval"] = [
+                " to ".join(dict.fromkeys(_distinct(pair, 3))) for pair in ends
+            ]
+        shown["steps"] = rows.steps_to_target.astype("Int64")
+        shown["gradients"] = rows.evaluations_to_target.astype("Int64")
+        shown["seconds"] = [float(number(seconds, 2)) for seconds in rows.seconds]
+        shown["diverged"] = [f"{share:.0%}" for share in rows.diverged]
+        settings = rows[["optimizer", "setting"]].assign(
+            tuning=[count(runs, "run") if runs else "as given" for runs in rows.tuning_runs],
+            ended=[f"{row.status} at {row.steps:,}" for row in rows.itertuples()],
         )
-        settings = table[["optimizer", "setting"]].assign(
-            tuning=[count(runs, "run") if runs else "as given" for runs in table.tuning_runs]
-        )
-        budget = count(job.how.epochs, "epoch") if job.how.epochs else count(job.budget, "step")
-        target = "the goal" if self.target_loss is None else f"loss {number(self.target_loss)}"
+        budget = f"{job.how.epochs:g} epochs" if job.how.epochs else count(job.budget, "step")
         facts = {"budget": f"{budget}, {job.dtype}; {count(job.size, 'final run')} each"}
         if self.measure == "steps" or self.target_loss is not None:
+            target = "the goal" if self.target_loss is None else f"loss {number(self.target_loss)}"
             facts["target"] = f"{target}; steps and gradients are counted to there"
-        tables = {
-            "": shown,
-            "Settings": settings,
-            "Ahead at each share of the budget": self.leaders,
-        }
+        tables = {"": shown, "Settings": settings, "Ahead during the race": self.leaders}
         return Summary(self.message, facts, tables, self._notes())
 
     def call(self) -> str:
@@ -113,7 +117,7 @@ class Comparison(Result):
         if not helped[is_first].any():
             return "Every optimizer diverged, or ended no lower than it began"
         leading = [self._entrants[place].tuning for place in np.flatnonzero(is_first)]
-        refusals = [tuning and tuning.refusal for tuning in leading]
+        refusals = [tuning.refusal if tuning else None for tuning in leading]
         return refusals[0] if all(refusals) and not scores.arrived[is_first].any() else None
 
     def _ranked(self, scores: Scores) -> np.ndarray:
@@ -128,6 +132,7 @@ class Comparison(Result):
         rows = []
         for runs in self.sweeps.values():
             trace, final = runs.outcome.trace, Scores.of(runs.outcome)
+            assert trace is not None  # The final runs are always recorded.
             slot = np.argmin(np.abs(trace.steps - max(1, share * runs.job.budget)))
             goes_on = final.steps > trace.steps[slot]
             losses = np.where(
@@ -139,61 +144,17 @@ class Comparison(Result):
             rows.append(dataclasses.replace(final, score=losses, status=status, arrived=arrived))
         return Scores.stacked(rows)
 
-    def _common_target(self) -> float | None:
-        """The loss that is 99% of the way from the start to the lowest that any ends at."""
-        scores = self._scores
-        lowest = float(np.median(np.where(scores.diverged, np.inf, scores.loss), axis=1).min())
-        first = float(np.median(scores.first_loss))
-        return first - TARGET_SHARE_OF_FALL * (first - lowest) if lowest < first < np.inf else None
-
-    def _row(self, place: int) -> dict[str, Any]:
-        entrant, scores = self._entrants[place], self._scores
-        runs, optimizer = entrant.final, entrant.final.optimizer
+    def _row(self, entrant: Entrant, rank: int) -> dict[str, Any]:
         row: dict[str, Any] = {"optimizer": entrant.label}
-        if any(other.how.batch_size for other in self.sweeps.values()):
-            row["batch_size"] = runs.how.batch_size or self.problem.rows
-        rate = optimizer.hyperparameters.get("lr")
-        row |= {"rank": self._ranks[place], "setting": repr(optimizer)}
-        row["lr"] = np.nan if rate is None or callable(rate) else float(rate)
-        measured = {"loss": np.where(scores.diverged[place], np.inf, scores.loss[place])}
-        if self.problem.validation:
-            measured["validation_loss"] = scores.score[place]
-        for name, values in measured.items():
-            names = name, f"{name}_low", f"{name}_high"
-            row |= dict(zip(names, evidence.typical(values, self._units), strict=True))
-        return (
-            row
-            | self._to_target(runs.outcome)
-            | {
-                "seconds": runs.outcome.seconds / len(runs),
-                "diverged": mean(scores.diverged[place]),
-                "tuning_runs": entrant.tuning.runs if entrant.tuning else 0,
-            }
-        )
-
-    def _to_target(self, outcome: engine.Outcome) -> dict[str, float]:
-        """Medians over the runs; NaN unless at least half of them get there."""
-        if self.measure != "steps" and self.target_loss is not None and self._finished:
-            how = outcome.job.how.replace(
-                target_loss=self.target_loss, record_every=None, early_stop=True
-            )
-            outcome = engine.run(dataclasses.replace(outcome.job, how=how))
-        reached = outcome.status == Status.REACHED
-
-        def median(values: np.ndarray) -> float:
-            middle = np.quantile(np.where(reached, values, np.inf), 0.5, method="lower")
-            return float(middle) if np.isfinite(middle) else np.nan
-
-        return {
-            "steps_to_target": median(outcome.steps),
-            "evaluations_to_target": median(outcome.evaluations),
-            "reached": float(reached.mean()),
-        }
+        if any(runs.how.batch_size for runs in self.sweeps.values()):
+            row["batch_size"] = entrant.final.how.batch_size or self.problem.rows
+        target = None if self.measure == "steps" else self.target_loss
+        return row | {"rank": rank} | table.figures(entrant, self._units, target)
 
     def _notes(self) -> list[str]:
-        notes = (
-            [] if self._finished else ["The race was interrupted before every optimizer had run."]
-        )
+        notes = [] if self._finished else ["The race was interrupted before all had run."]
+        if self.measure != "steps" and (self.table.status == Status.CONVERGED).sum() > 1:
+            notes.append("Of those that end at the same minimum, fewer gradients in all win.")
         if self._units == 1:
             why = "With one seed" if self._is_random else "Nothing is random here, so"
             notes.append(f"{why} the result is for this start alone, and has no interval.")
@@ -205,9 +166,11 @@ class Comparison(Result):
         return notes + [f"Tuning {label}: {why}." for label, why in refused if not self._refusal]
 
 
-def _interval(low: float, high: float) -> str:
-    """With as many digits as it takes to tell the ends apart."""
-    if np.isnan(low):
-        return "-"
-    digits = next((d for d in range(3, 10) if number(low, d - 1) != number(high, d - 1)), 6)
-    return f"{number(low, digits)} to {number(high, digits)}"
+def _distinct(values: Sequence[float], least: int) -> list[str]:
+    """The values as text, with as many digits as it takes to tell them apart, up to a limit."""
+
+    def written(digits: int) -> list[str]:
+        return ["-" if np.isnan(value) else number(value, digits) for value in values]
+
+    enough = len(set(written(MOST_DIGITS)))
+    return next(t for t in map(written, range(least, MOST_DIGITS + 1)) if len(set(t)) >= enough)

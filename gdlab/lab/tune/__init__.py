@@ -1,6 +1,5 @@
 """`tune`: find an optimizer's best setting by running it."""
 
-import dataclasses
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
@@ -11,7 +10,7 @@ from gdlab.lab.calls import checked_problem
 from gdlab.lab.scores import seed_list
 from gdlab.lab.tune.result import Tuning
 from gdlab.lab.tune.search import Search
-from gdlab.lab.tune.space import search_space
+from gdlab.lab.tune.space import HOW_NAMES, search_space
 from gdlab.optimizers import SGD
 from gdlab.optimizers.base import is_axis
 from gdlab.problems import Problem
@@ -42,15 +41,14 @@ def tune(
     given = {"starts": starts, "seeds": seeds, "rounds": None if rounds == ROUNDS else rounds}
     arguments = optimizer, {k: v for k, v in (given | keywords).items() if v is not None}
     problem = checked_problem(problem)
-    how_names = {field.name for field in dataclasses.fields(engine.How)}
-    how = engine.How.of({k: v for k, v in keywords.items() if k in how_names})
+    how = engine.How.of({k: v for k, v in keywords.items() if k in HOW_NAMES})
     if is_axis(how.batch_size):
         raise InputError("tune takes one batch size. To try several, use compare.")
     if not isinstance(rounds, Integral) or rounds < FEWEST_ROUNDS:
         raise InputError(f"rounds must be a whole number from {FEWEST_ROUNDS}, not {rounds!r}.")
     job = engine.Job(problem, SGD(1.0), how, starts, seeds)
     space = search_space(
-        optimizer, {k: v for k, v in keywords.items() if k not in how_names}, job.budget
+        optimizer, {k: v for k, v in keywords.items() if k not in HOW_NAMES}, job.budget
     )
     search = Search(problem, space, starts, seed_list(job, SEEDS_UNDER_NOISE), how, rounds)
     try:

@@ -100,7 +100,7 @@ class Ledger:
     def is_flat(self) -> bool:
         """Whether every setting that did not diverge gave the same result."""
         is_finite = ~self.scores.diverged.any(axis=1)
-        return bool(self.tied[is_finite].all() and is_finite.sum() > len(is_finite) / 2)
+        return bool(self.tied[is_finite].all() and np.mean(is_finite) > 0.5)
 
     @functools.cached_property
     def near(self) -> np.ndarray:
@@ -135,7 +135,7 @@ class Ledger:
         """Whether the better half of the rates holds more than one local best."""
         places = np.r_[np.inf, self.order.argsort()[self.line], np.inf]
         is_dip = (places[1:-1] < places[:-2]) & (places[1:-1] < places[2:])
-        return np.count_nonzero(is_dip & (places[1:-1] < len(self.points) / 2)) > 1
+        return int(np.sum(is_dip & (places[1:-1] < len(self.points) / 2))) > 1
 
     def edges(self) -> tuple[int, int, int, int | None]:
         """Places along `line`: the best, the ends of its near neighbours, and the first blown."""

@@ -27,7 +27,7 @@ UNRECORDED = {"record_every": None, "record_path": False, "sharpness": False, "l
 class Search:
     """Scan the rate, spread over the other ranges, vary the best settings, and refine the rate.
 
-    A trial is one start with one seed. With several, the first rounds scout on the first trial
+    A trial is one start with one seed. With several seeds, the first rounds scout on the first
     alone, and only settings that have run on every trial can win.
     """
 
@@ -43,13 +43,14 @@ class Search:
         self.problem, self.space, self.starts, self.seeds = problem, space, starts, seeds
         self.how, self.most_rounds = how.replace(**UNRECORDED), rounds
         self.trials = len(seeds) * (1 if starts is None else len(starts))
-        self.settings_a_round = max(RUNS_A_ROUND // self.trials, FEWEST_SETTINGS_A_ROUND)
-        # The engine compiles for each number of runs, so every round has this many.
-        self.width = self.settings_a_round * self.trials
+        self.settings_a_round = max(RUNS_A_ROUND // len(seeds), FEWEST_SETTINGS_A_ROUND)
+        # A scouting round holds as many runs as any other, since each size would compile anew.
+        self.width = self.settings_a_round * len(seeds)
         self.ledgers: dict[bool, Ledger] = {}  # By whether they scout.
-        self.scouting = self.trials > 1 and bool(space.ranges)
+        self.scouting = len(seeds) > 1 and bool(space.ranges)
         self.progress: list[dict[str, Any]] = []
         self.runs = 0
+        self._typical = self._job(np.tile(space.defaults, (self.width, 1)), True, self.how)
         self._recording, self._alone = how, dict[int, Run]()
         self._random = np.random.default_rng(how.seed)
         self._began = time.perf_counter()
@@ -77,7 +78,7 @@ class Search:
     def _explore(self) -> None:
         space, random = self.space, self._random
         is_joint = len(space.ranges) > 1 or not space.rate
-        kept_for_rate = (2 if self.trials == 1 else 3) if space.rate else 0
+        kept_for_rate = (2 if len(self.seeds) == 1 else 3) if space.rate else 0
         kept = kept_for_rate + self.scouting
         best = self._scan() if space.rate else space.defaults
         for turn in range(min(len(space.ranges), 2)):
@@ -90,6 +91,9 @@ class Search:
         if self.scouting:
             finalists, self.scouting = self._ranked()[: self.settings_a_round], False
             self._try(finalists)
+            while space.rate and self.ledger.blown.all() and self._rounds_left() > kept_for_rate:
+                lower = self.ledger.points[:, 0].min() - np.geomspace(0.1, 2, len(finalists))
+                self._try(proposals.along_rate(lower, finalists[0]))
         while is_joint and self._rounds_left() > kept_for_rate and not self.ledger.tied.all():
             self._try(proposals.varied(self._ranked(), self.settings_a_round, random))
         for _ in range(0 if is_joint else MOST_ROUNDS_IF_RUGGED):
@@ -149,12 +153,13 @@ class Search:
         points = proposals.along_rate(np.linspace(-30, 15, self.width), self.space.defaults)
         how = self.how.replace(**plain, early_stop=False, executor=None)
         with engine.progress.part(0, 0):
-            probe = engine.run(self._job(points, True, how), history=False)
-        job = probe.job.single(0)
+            probe = self._outcome(self._job(points, True, how))
+        job = probe.job
         top = abs(curvature.sharpness(job.objective, job.x0[None])[0])
         top = top if 0 < top < np.inf else 1.0
         with np.errstate(all="ignore"):
-            lengths = np.linalg.norm((probe.x - job.x0).astype(float), axis=1)
+            ends = probe.x.reshape(len(points), -1, len(job.x0))[:, 0]  # From the first start.
+            lengths = np.linalg.norm((ends - job.x0).astype(float), axis=1)
             shortfalls = np.log10(float(probe.grad_norm[0]) / top / lengths)
         if not np.isfinite(shortfalls).any():  # No step at all, as when a warm-up begins at 0.
             return float(np.log10(self.space.given_rate or 1 / top))
@@ -166,7 +171,7 @@ class Search:
         shares = (number - 1) / self.most_rounds, number / self.most_rounds
         job = self._job(points, self.scouting, self.how)
         with engine.progress.part(min(shares[0], 1), min(shares[1], 1), f"round {number}"):
-            scores = Scores.of(engine.run(job, history=False), len(points))
+            scores = Scores.of(self._outcome(job), len(points))
         new = Ledger(
             self.space, job, self.space.snapped(points), scores, np.full(len(points), number)
         )
@@ -179,14 +184,18 @@ class Search:
             {"round": number, "runs": job.size, "score": score, "seconds": seconds}
         )
 
-    def _job(self, points: np.ndarray, first_trial: bool, how: engine.How) -> engine.Job:
-        some = slice(1 if first_trial else None)
+    def _outcome(self, job: engine.Job) -> engine.Outcome:
+        # The loss is traced once for all the rounds: on a small problem, that is a third of one.
+        vars(job).update(objective=self._typical.objective, validation=self._typical.validation)
+        return engine.run(job, history=False)
+
+    def _job(self, points: np.ndarray, first_seed: bool, how: engine.How) -> engine.Job:
         return engine.Job(
             self.problem,
             self.space.template.replace(**self.space.settings(points)),
             how,
-            None if self.starts is None else self.starts[some],
-            self.seeds[some],
+            self.starts,
+            self.seeds[:1] if first_seed else self.seeds,
             paired=True,
         )
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from gdlab.engine import How
 from gdlab.errors import InputError, unknown_name
 from gdlab.optimizers import FromOptax, Optimizer, as_optimizer, from_optax, is_transformation
 from gdlab.optimizers.base import is_axis, number_kind
@@ -16,6 +17,7 @@ MOMENTA = ("beta", "momentum", "b1", "beta1")
 AVERAGES = ("b2", "beta2", "decay", "rho")
 GREATEST_DECAY = 0.999999
 RATE_LIMITS = (1e-36, 1e36)  # Within float32.
+HOW_NAMES = [field.name for field in dataclasses.fields(How)]
 NO_DEFAULT = inspect.Parameter.empty
 
 
@@ -99,7 +101,7 @@ def search_space(optimizer: Any, keywords: dict[str, Any], steps: int) -> Space:
     defaults = _with_lr({p.name: p.default for p in named})
     if len(named) == len(parameters):
         for name in keywords.keys() - {*defaults, "lr_scale", "clip"}:
-            raise unknown_name("hyperparameter or keyword", name, defaults)
+            raise unknown_name("hyperparameter or keyword", name, [*defaults, *HOW_NAMES])
     ranges, fixed = _split(keywords, defaults)
     for name, default in defaults.items():
         if name in keywords or (name == "lr" and "linesearch" in defaults):
@@ -109,7 +111,10 @@ def search_space(optimizer: Any, keywords: dict[str, Any], steps: int) -> Space:
         elif default is NO_DEFAULT:
             raise InputError(f"Give {name} a value, or a range to search: {name}=(low, high).")
     make = optimizer if is_class else functools.partial(from_optax, optimizer)
-    return _checked(make(**fixed, **{axis.name: axis.default for axis in ranges}), ranges)
+    template = make(**fixed, **{axis.name: axis.default for axis in ranges})
+    if isinstance(template, FromOptax) and "lr" not in fixed:
+        template.transformation()  # Refuses a function that returns something else.
+    return _checked(template, ranges)
 
 
 def _instance_space(optimizer: Optimizer, keywords: dict[str, Any]) -> Space:
