@@ -23,7 +23,7 @@ lint: $(TOOLS)
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy
-	$(PYTHON) -c "from importlinter.cli import lint_imports_command as check; check()"
+	$(PYTHON) -c "from importlinter.cli import lint_imports_command as check; check()" --no-logo
 
 experiments: $(TOOLS)
 	@set -e; for name in $(EXPERIMENTS); do \

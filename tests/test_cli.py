@@ -8,6 +8,7 @@ import socket
 import stat
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -72,7 +73,8 @@ def result(gdlab):
 def environment(folder):
     """For a process of its own, with an empty cache."""
     kept = {name: value for name, value in os.environ.items() if "_CACHE_" not in name}
-    return kept | {"XDG_CACHE_HOME": str(folder / "cache"), "TERM": "xterm"}
+    own = {"XDG_CACHE_HOME": str(folder / "cache"), "PYTHONPATH": str(Path(gd.__file__).parents[1])}
+    return kept | own | {"TERM": "xterm"}
 
 
 def process(line, environment, *python_options):
@@ -194,6 +196,16 @@ def test_fit_matches_python(result):
     assert found["rows_used"] == 2238
 
 
+def test_fit_matches_the_reference_tables(result, reference_data):
+    for case in json.loads((reference_data / "expected.json").read_text(encoding="utf-8")):
+        words = [str(reference_data / case["file"]), "--target", case["target"]]
+        words += ["--features", ",".join(case["features"])]
+        words += [word for mark in case.get("missing", []) for word in ("--missing", str(mark))]
+        found = result(f"fit {shlex.join(words)}")
+        assert found["rows_used"] == case["rows_used"]
+        assert found["coefficients"] == pytest.approx(case["coefficients"], rel=1e-8)
+
+
 def test_fit_reads_and_models_as_told(result, folder):
     rows = "".join(f"{x};{5 * (1 - np.exp(-x / 4)):.12f}\n".replace(".", ",") for x in range(1, 9))
     (folder / "curve.txt").write_text(rows + "9;-200\n")
@@ -203,7 +215,9 @@ def test_fit_reads_and_models_as_told(result, folder):
 
 
 def test_coefficients_of_classes_keep_their_names(result):
-    found = result("fit ventas.csv --target canal --features monto --model logistic --out c.csv")
+    found = result(
+        "fit ventas.csv --target canal --features monto --model logistic --lr 1 --out c.csv"
+    )
     assert [row["name"] for row in found["coefficients"]] == ["intercept", "monto"]
     assert list(pd.read_csv("c.csv")["name"]) == ["intercept", "monto"]
 
@@ -252,6 +266,15 @@ def test_plot_and_report(gdlab, folder):
     assert "gdlab sweep sales --lr 0.1,1.01" in (folder / "a.html").read_text()
 
 
+def test_files_are_written_though_the_pipe_is_closed(folder, monkeypatch):
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "w") as closed_pipe, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", closed_pipe)
+        assert cli.run(["explain", "revenue", "--plot", "a.svg"]) == 0
+    assert (folder / "a.svg").exists()
+
+
 def test_users_text_prints_as_typed(gdlab, folder):
     names = ["[red]", "<b>x</b>", "cost $ per $", ":smile:"]
     rows = np.random.default_rng(0).normal(size=(9, 5))
@@ -273,6 +296,7 @@ def test_users_text_prints_as_typed(gdlab, folder):
         ("minimize quadratic:dimension=1e12", "limit"),
         ("minimize 'x^2 +'", "formula"),
         ("minimize x^2 --l2 1", "--l2 is for a table"),
+        ("minimize beale --target y", "--target is for a table"),
         ("minimize mine.py:problme", "Did you mean 'problem'"),
         ("minimize mine.py:bowl", "needs --start"),
         ("minimize broken.py:y", "broken.py, line 2: ZeroDivisionError"),
@@ -388,14 +412,11 @@ def test_ctrl_c_under_the_progress_bar_keeps_the_table(environment, folder):
     pty = pytest.importorskip("pty")
     screen, standard_error = pty.openpty()
     line = "sweep parabola --lr 0.5,1e-13 --steps 2e9 --out partial.csv"
-    words = [sys.executable, "-m", "gdlab", *line.split()]
+    # A test run in the background would pass on its deafness to Ctrl-C.
+    listen = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    words = [sys.executable, "-c", f"{listen}; import gdlab.__main__", *line.split()]
     with subprocess.Popen(
-        words,
-        env=environment,
-        stdout=subprocess.PIPE,
-        stderr=standard_error,
-        # A test run in the background would pass on its deafness to Ctrl-C.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        words, env=environment, stdout=subprocess.PIPE, stderr=standard_error
     ) as running:
         os.close(standard_error)
         shown = b""

@@ -62,7 +62,7 @@ def _program(verbs: list[str]) -> Any:
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        terminal.say(f"gdlab {gdlab.__version__}")
+        print(f"gdlab {gdlab.__version__}")
         raise typer.Exit
 
 
@@ -87,6 +87,9 @@ def _entry(verb: str, groups: Sequence[type]) -> Callable[..., None]:
             status = verbs.perform(Command.of(verb, options))
         except InputError as error:
             terminal.note(f"Error: {error}")
+            status = BAD_INPUT
+        except MemoryError:
+            terminal.note("Error: out of memory. Use fewer runs, rows or recorded steps.")
             status = BAD_INPUT
         except KeyboardInterrupt:
             terminal.note("Interrupted.")

@@ -48,7 +48,7 @@ def deliver(answer: Answer, command: Command) -> None:
                 found = advice(answer.bad_run, command)
         if found and not is_json:
             terminal.say(f"\n{found.text()}")
-    finally:  # Neither Ctrl-C in the diagnosis nor a closed pipe may lose the result.
+    finally:  # Ctrl-C in the diagnosis must not lose the result.
         _save_table(answer, command)
         if is_json:
             terminal.say(_json(answer, found))

@@ -41,6 +41,8 @@ def table_arguments(command: Command) -> dict[str, Any]:
         table, target, features = BUILT_IN_TABLES[source]
         usual = {} if "target" in arguments else {"target": target, "features": features}
         return {"table": table} | usual | arguments
+    if source in BUILT_IN and not os.path.isfile(source):
+        raise InputError(f"--target is for a table, and {source} is a loss.")
     return {
         "table": scripts.load(source, "table") if scripts.file_of(source) else source
     } | arguments

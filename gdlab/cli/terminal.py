@@ -1,18 +1,20 @@
 """Text and the progress bar. Nothing printed here is read as markup."""
 
 import contextlib
-import re
+import os
 import sys
 import threading
 from collections.abc import Iterator
 from typing import Any
 
 SECONDS_BEFORE_BAR = 1.0
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def say(text: str) -> None:
-    print(_harmless(text), flush=True)
+    try:
+        print(_harmless(text), flush=True)
+    except BrokenPipeError:  # As after `| head`. The files that were asked for are still due.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def note(text: str) -> None:
@@ -74,4 +76,6 @@ class _Bar:
 
 def _harmless(text: str) -> str:
     """A control character in a cell must not steer the terminal."""
-    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+    from gdlab.views.summary import printable  # It brings pandas, which --help does without.
+
+    return "\n".join(map(printable, text.split("\n")))
