@@ -1,6 +1,7 @@
 """The default for full-batch losses: Optax's L-BFGS, on parameters that are well scaled."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,10 @@ from gdlab.optimizers.base import Context, Optimizer
 
 MOST_PARAMETERS_RESCALED = 300
 STEPS_BETWEEN_RESCALINGS = 25
-MOST_LINE_SEARCH_STEPS = 40
+MOST_TRIALS = 40
+# Wolfe's conditions: the share of the promised fall to get, and of the slope that may remain.
+LEAST_FALL, MOST_SLOPE = 1e-4, 0.9
+LOSS_NOISE = 1e-6  # Within this share of the loss, the slope judges a step (Hager and Zhang, 2005).
 
 
 class ScaledLBFGS(Optimizer):
@@ -41,11 +45,9 @@ class ScaledLBFGS(Optimizer):
 
     def _step(self, x: Any, gradient: Any, state: Any, step: Any, context: Context) -> Any:
         def rescaled() -> dict[str, Any]:
-            hessian = jax.lax.map(
-                lambda v: jax.vjp(jax.grad(context.loss_function), x)[1](v)[0],
-                jnp.eye(x.size, dtype=x.dtype),
-            )
-            basis = _basis(hessian, gradient, is_first=step == 0)
+            _, product = jax.vjp(jax.grad(context.loss_function), x)
+            (hessian,) = jax.lax.map(product, jnp.eye(x.size, dtype=x.dtype))
+            basis = _basis(hessian, is_first=step == 0)
             return self.init(x) | {"basis": basis, "evaluations": state["evaluations"] + x.size}
 
         if "basis" in state:
@@ -53,44 +55,71 @@ class ScaledLBFGS(Optimizer):
             interval = max(STEPS_BETWEEN_RESCALINGS, x.size // 2)
             state = jax.lax.cond(step % interval == 0, rescaled, lambda: state)
         basis, z = state.get("basis"), state["z"]
-
-        def moved(dz: jax.Array) -> jax.Array:
-            return x + (dz if basis is None else basis @ dz)
-
         slope = gradient if basis is None else gradient @ basis
-        dz, inner = _lbfgs().update(
-            slope,
-            state["optax"],
-            z,
-            value=context.loss,
-            grad=slope,
-            value_fn=lambda trial: context.loss_function(moved(trial - z)),
-        )
-        search = inner[-1]
-        # A failed search must not leave the point worse than it was.
-        is_safe = search.value <= context.loss + 1e-6 * jnp.abs(context.loss)
-        dz = jnp.where(is_safe & jnp.isfinite(dz).all() | ~jnp.isfinite(slope).all(), dz, 0)
-        evaluations = state["evaluations"] + search.info.num_linesearch_steps
-        return moved(dz), state | {"optax": inner, "z": z + dz, "evaluations": evaluations}
+        ascent, memory = _lbfgs().update(slope, state["optax"], z)
+        dz = -jnp.where(jnp.isfinite(ascent).all() & (ascent @ slope > 0), ascent, slope)
+        dx = dz if basis is None else basis @ dz
+        length, trials = _line_search(context.loss_function, x, dx, context.loss, gradient @ dx)
+        changes = {
+            "optax": memory,
+            "z": z + length * dz,
+            "evaluations": state["evaluations"] + trials,
+        }
+        return x + length * dx, state | changes
 
 
 def _lbfgs() -> Any:
     import optax
 
-    search = optax.scale_by_zoom_linesearch(
-        MOST_LINE_SEARCH_STEPS, initial_guess_strategy="one", stepsize_precision=1e-12
-    )
-    return optax.lbfgs(linesearch=search)
+    return optax.scale_by_lbfgs()
 
 
-def _basis(hessian: jax.Array, gradient: jax.Array, is_first: jax.Array) -> jax.Array:
-    hessian = jnp.where(jnp.isfinite(hessian), hessian, 0)
+def _basis(hessian: jax.Array, is_first: jax.Array) -> jax.Array:
     diagonal = jnp.abs(jnp.diag(hessian))
-    scale = jnp.where(diagonal > 0, diagonal, 1) ** -0.5
+    scale = jnp.where((diagonal > 0) & jnp.isfinite(diagonal), diagonal, 1) ** -0.5
     scaled = scale[:, None] * hessian * scale[None, :]
-    values, vectors = jnp.linalg.eigh(jnp.where(is_first, jnp.eye(len(scale)), scaled))
+    is_sound = ~is_first & jnp.isfinite(scaled).all()
+    identity = jnp.eye(len(scale), dtype=scale.dtype)
+    values, vectors = jnp.linalg.eigh(jnp.where(is_sound, scaled, identity))
     # A flat direction gets a typical curvature, so that rounding does not send the run along it.
     largest = jnp.maximum(jnp.max(jnp.abs(values)), 1)
     is_flat = jnp.abs(values) < 64 * jnp.finfo(values.dtype).eps * largest
-    basis = scale[:, None] * vectors * jnp.where(is_flat, largest, jnp.abs(values))[None, :] ** -0.5
-    return basis.astype(gradient.dtype)
+    return scale[:, None] * vectors * jnp.where(is_flat, largest, jnp.abs(values))[None, :] ** -0.5
+
+
+class _Bracket(NamedTuple):
+    """Step lengths: the longest that lowered the loss, the next, and the shortest that failed."""
+
+    good: Any
+    trial: Any
+    bad: Any
+    count: Any
+    is_done: Any
+
+
+def _line_search(
+    loss_function: Callable[[jax.Array], jax.Array], x: Any, dx: Any, loss: Any, slope: Any
+) -> tuple[jax.Array, jax.Array]:
+    """A length along `dx` that meets the weak Wolfe conditions, or 0; and the trials that it took.
+
+    Optax's zoom search does this too, but takes seconds to compile, and can spin for ever in a
+    sweep: its loop does not test the count itself.
+    """
+
+    def narrow(bracket: _Bracket) -> _Bracket:
+        good, t, bad, count, _ = bracket
+        value, gradient = jax.value_and_grad(loss_function)(x + t * dx)
+        new_slope, rise = gradient @ dx, value - loss
+        is_level = (rise <= LOSS_NOISE * jnp.abs(loss)) & (new_slope <= -slope / 2)
+        fell = ((rise <= LEAST_FALL * t * slope) | is_level) & jnp.isfinite(rise + new_slope)
+        good, bad = jnp.where(fell, t, good), jnp.where(fell, bad, t)
+        parabola = jnp.clip(jnp.nan_to_num(slope * t / (2 * (slope * t - rise))), 0.1, 0.5)
+        following = jnp.where(good > 0, jnp.minimum((good + bad) / 2, 4 * good), parabola * t)
+        is_lost = jnp.isfinite(bad) & (x + following * dx == x + good * dx).all()
+        is_done = (fell & (new_slope >= MOST_SLOPE * slope)) | is_lost
+        return _Bracket(good, following, bad, count + 1, is_done)
+
+    good, trial, bad = jnp.array([0, 1, jnp.inf], x.dtype)
+    first = _Bracket(good, trial, bad, jnp.zeros((), int), ~(slope < 0))
+    last = jax.lax.while_loop(lambda b: ~b.is_done & (b.count < MOST_TRIALS), narrow, first)
+    return last.good, last.count

@@ -25,13 +25,14 @@ class Fit(Result):
     fields = (
         "target", "model", "status", "usable", "steps", "loss", "optimizer", "coefficients",
         "classes", "r2", "rmse", "accuracy", "log_loss", "validation", "gap", "distance",
-        "rows_read", "rows_used", "rows_held_out", "dropped", "left_out", "collinear",
+        "rows_read", "rows_used", "rows_held_out", "dropped", "left_out", "collinear", "run",
     )  # fmt: skip
 
     def __init__(self, prepared: Prepared, run: Run, optimizer: Any, how: How) -> None:
         """`optimizer` and `how` are as the user gave them."""
         self.prepared, self.run = prepared, run
-        self._given_optimizer, self._given_how = optimizer, how
+        self.has_default_optimizer, self._given_how = optimizer is None, how
+        self._should_converge = self.has_default_optimizer and not run.job.is_noisy
         self.problem: Model = cast(Model, run.problem)
         self.target, self.model = prepared.encoding.target, prepared.options.model
         self.columns, self.classes = prepared.encoding.names, prepared.encoding.classes
@@ -72,8 +73,7 @@ class Fit(Result):
     @property
     def usable(self) -> bool:
         """False if it diverged, or if a default linear or logistic fit did not converge."""
-        is_default = self._given_optimizer is None and not self.run.job.is_noisy
-        if is_default and isinstance(self.problem, LinearModel):
+        if self._should_converge and isinstance(self.problem, LinearModel):
             return self.status in (Status.CONVERGED, Status.REACHED)
         return self.status != Status.DIVERGED
 
@@ -142,15 +142,15 @@ class Fit(Result):
     def call(self) -> str:
         prepared = self.prepared
         keywords = prepared.options.given() | self._given_how.given()
-        if self._given_optimizer is not None:
+        if not self.has_default_optimizer:
             keywords["optimizer"] = self.optimizer
         # What cannot be written out goes by its keyword's name.
         return call("fit", table=prepared.path or pd.DataFrame(), target=self.target, **keywords)
 
     @cached_property
     def _check(self) -> scores.Check:
-        is_default = self._given_optimizer is None and not self.run.job.is_noisy
-        return scores.check(self.problem, self.run, is_default and not self._given_how.given())
+        is_best_effort = self._should_converge and self._given_how.given().keys() <= {"seed"}
+        return scores.check(self.problem, self.run, is_best_effort)
 
     def _scores(self, rows: Any) -> dict[str, float]:
         return scores.scores(self.problem, self._parameters, rows, self.prepared.unit)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from gdlab.engine import Status
+from gdlab.lab.fit.pilots import CURVE_STARTS
 from gdlab.lab.fit.preparation import is_synthetic
 from gdlab.views.summary import Summary, count, number
 
@@ -90,6 +91,12 @@ def _notes(fit: "Fit") -> list[str]:
         notes.append(f"Left out: {'; '.join(groups)}.")
     if not fit.columns:
         notes.append("No column is left to predict from, so the model is its intercept alone.")
+    is_formula = fit.model not in MODEL_NAMES
+    if is_formula and fit.has_default_optimizer and fit.prepared.options.start is None:
+        notes.append(
+            f"With no start given, it went on from the best of {CURVE_STARTS} short trial runs. "
+            "Another start may find a lower minimum."
+        )
     if fit.collinear:
         notes.append(
             f"Collinear, or very nearly: {_listed(fit.collinear)}. The rows cannot tell their "
