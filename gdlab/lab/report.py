@@ -23,9 +23,8 @@ MOST_REPLAY_WORK = 3e8  # Steps, times the numbers computed for one loss.
 
 def page_of(result: Result, command: str | None) -> str:
     run, problem = _leading_run(result), getattr(result, "problem", None)
-    verb = type(result).__name__
     return page(
-        title=verb if problem is None else f"{problem.name}: {verb.lower()}",
+        title="gdlab" if problem is None else problem.name,
         verdict=result.summary(),
         diagnosis=_diagnosis(result, run),
         pictures=_pictures(result, run),

@@ -38,6 +38,9 @@ def save_gif(figure: Figure, ax: Axes, path: Path) -> None:
     counter = ax.text(0.98, 0.97, "", transform=ax.transAxes, ha="right", va="top", bbox=box)
     for artist in (*lines, counter):
         artist.set_animated(True)
+    for line in lines:
+        if line.get_gid() == "series" and line.get_marker() == "None":
+            line.set(marker="o", markevery=[-1])
     canvas.draw()
     background = canvas.copy_from_bbox(figure.bbox)
 
@@ -58,6 +61,11 @@ def save_gif(figure: Figure, ax: Axes, path: Path) -> None:
         frame(step).quantize(palette=palette, dither=Image.Dither.NONE)
         for step in steps[early_and_late(len(steps), MOST_FRAMES)]
     ]
+    # Pillow matches colours loosely, which would leave the background grey.
+    colours, corner = palette.getpalette() or [], 3 * int(np.asarray(frames[0])[0, 0])
+    colours[corner : corner + 3] = np.asarray(canvas.buffer_rgba())[0, 0, :3].tolist()
+    for each in frames:
+        each.putpalette(colours)
     pause = min(LONGEST_FRAME_MS, 1000 * SECONDS // len(frames))
     pauses = [pause] * (len(frames) - 1) + [LAST_FRAME_MS]
     frames[0].save(path, "GIF", save_all=True, append_images=frames[1:], duration=pauses, loop=0)

@@ -95,8 +95,7 @@ def _draw(ax: Axes, curve: Curve, colour: str, hides: bool) -> None:
     look |= {"linestyle": "--"} if curve.dashed else {"marker": "o", "markersize": 4}
     if hides:
         look["linestyle"] = (0, (2.5, 2.5))
-    label = f"{curve.label}: diverged" if curve.diverged and not curve.dashed else curve.label
-    (line,) = ax.plot(curve.steps, style.drawable(curve.values), label=label, **look)
+    (line,) = ax.plot(curve.steps, style.drawable(curve.values), label=curve.label, **look)
     line.set_gid(None if curve.dashed else "series")
     set_steps(line, curve.steps)
     if curve.band is not None:
@@ -106,10 +105,11 @@ def _draw(ax: Axes, curve: Curve, colour: str, hides: bool) -> None:
 
 def _coincide(one: Curve, other: Curve) -> bool:
     length = min(len(one.steps), len(other.steps), 20)
+    if length < 3:
+        return False
     first, second = (style.drawable(curve.values[:length]) for curve in (one, other))
-    return length > 2 and np.allclose(
-        first, second, rtol=0, atol=0.01 * np.ptp(np.nan_to_num(first))
-    )
+    near = np.minimum(0.01 * np.ptp(np.nan_to_num(first)), 0.05 * np.abs(first))
+    return bool((np.abs(first - second) <= near).all())
 
 
 def _in_view(curves: list[Curve]) -> tuple[list[np.ndarray], np.ndarray]:

@@ -1,6 +1,5 @@
 """The numbers behind the page's explorer, as plain lists for its script."""
 
-import html
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -45,8 +44,7 @@ class Explorer:
         bands = np.interp(heights, levels, np.arange(len(levels))) if len(levels) else heights
         return {
             "sliders": [[number(value, 4) for value in values] for values in self.sliders.values()],
-            # Plotly reads tags and entities in its labels.
-            "labels": [html.escape(printable(label), quote=False) for label in self.plane.labels],
+            "labels": [printable(label) for label in self.plane.labels],
             "ticks": [_listed(each) for each in ticks],
             "heights": _listed(heights),
             "bands": _listed(bands, 4),

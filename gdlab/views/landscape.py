@@ -33,7 +33,7 @@ def paths(
     before = set(ax.get_children())
     plane = Plane.holding(tracks, name, optimum)
     if len(plane.window) == 1:
-        place = _curve(ax, plane, loss, side)
+        place = _curve(ax, tracks, plane, loss, side)
     else:
         place = _contours(ax, plane, loss, side)
     for track in tracks:
@@ -70,13 +70,15 @@ def _with_earlier(ax: Axes, tracks: Sequence[Track]) -> list[Track]:
     return [*(t for t in earlier if still_there and t.points.shape[1] == size), *tracks]
 
 
-def _curve(ax: Axes, plane: Plane, loss: Loss, side: int) -> Loss:
+def _curve(ax: Axes, tracks: Sequence[Track], plane: Plane, loss: Loss, side: int) -> Loss:
     (x,), heights = plane.survey(loss, 4 * side)
     ax.plot(x, heights, color=style.GREY, linewidth=1.6)
     style.scale(ax, "x", x, log=False, margin=0)
-    # A pole in the margin must not flatten the rest.
-    inner = heights[len(x) // 10 : -(len(x) // 10)]
-    style.scale(ax, "y", inner, log=False, margin=0.12)
+    # A pole must not flatten the rest, so the scale is set by the paths and most of the curve.
+    finite = heights[np.isfinite(heights)]
+    usual = np.quantile(finite, [0.03, 0.85]) if finite.size else finite
+    visited = [t.losses[: t.telling] for t in tracks if not t.diverged or len(tracks) == 1]
+    style.scale(ax, "y", np.concatenate([usual, *visited]), log=False, margin=0.12)
 
     def place(points: np.ndarray) -> np.ndarray:
         drawn = plane.project(points)
@@ -90,6 +92,8 @@ def _curve(ax: Axes, plane: Plane, loss: Loss, side: int) -> Loss:
 def _contours(ax: Axes, plane: Plane, loss: Loss, side: int) -> Loss:
     (x, y), heights = plane.survey(loss, side)
     levels = contour_levels(heights)
+    if not len(levels):
+        style.notice(ax, "The loss is not finite anywhere here\n\n")
     if len(levels) > 1:
         shades = SHADES(np.linspace(0, 1, len(levels) - 1))
         ax.contourf(x, y, heights, levels, colors=shades)
@@ -111,11 +115,10 @@ def _contours(ax: Axes, plane: Plane, loss: Loss, side: int) -> Loss:
 
 def _track(ax: Axes, track: Track, points: np.ndarray) -> None:
     colour = style.colour_for(ax, track.optimizer, track.diverged)
-    label = f"{track.label}: diverged" if track.diverged else track.label
     look: dict[str, Any] = {"linewidth": 1.3, "zorder": 2.6 if track.diverged else 3}
     if len(points) <= MOST_MARKERS:
         look |= {"marker": "o", "markersize": 4 if len(points) <= 60 else 2.5}
-    (line,) = ax.plot(*points.T, color=colour, label=label, gid="series", **look)
+    (line,) = ax.plot(*points.T, color=colour, label=track.label, gid="series", **look)
     set_steps(line, track.steps[: len(points)])
     if not track.diverged:
         (end,) = ax.plot(*points[-1:].T, "o", color=colour, markeredgecolor="white", zorder=4)

@@ -87,7 +87,7 @@ def basins(
     if len(minima):
         (stars,) = ax.plot(*minima.T, "*", label="minimum", **style.STAR)
         if len(minima) > 30:
-            stars.set_markersize(6)
+            stars.set(markersize=7, markeredgewidth=0)
     style.legend(ax, keys, below=True)
     return style.finish(ax, title, labels[0], labels[1], grid=False)
 

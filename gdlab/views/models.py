@@ -131,5 +131,5 @@ def _class_look(index: int) -> dict[str, Any]:
 def _rows(ax: Axes, x: np.ndarray, y: np.ndarray, total: int = 0, **look: Any) -> None:
     """Points that grow smaller and fainter as the figure holds more of them."""
     total = total or len(x)
-    size, alpha = np.clip(6000 / total, 6, 28), np.clip(400 / total, 0.35, 0.85)
+    size, alpha = np.clip(9000 / total, 7, 30), np.clip(400 / total, 0.35, 0.85)
     ax.scatter(x, y, s=size, alpha=alpha, linewidths=0, rasterized=total > 2000, **look)

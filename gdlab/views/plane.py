@@ -9,7 +9,8 @@ from gdlab.views import style
 
 MOST_POINTS_FOR_PLANE = 200
 MOST_SWINGS = 12
-WIDEST_SWING = 4
+WIDEST_SWING = 4  # Times the farthest that the run had gone before it turned.
+LONGEST_FALL = 12  # Times its first step.
 MARGIN = 0.18
 
 
@@ -32,8 +33,8 @@ class Track:
         points = style.drawable(self.points)
         distance = np.max(np.abs(points - points[0]), axis=1)
         lowest = int(np.argmin(np.nan_to_num(self.losses, nan=np.inf)))
-        if lowest == len(points) - 1:  # It fell all the way, and without bound.
-            lowest = 0
+        if 0 < lowest == len(points) - 1:  # It fell all the way, and without bound.
+            return int(np.sum(np.cumprod(distance <= LONGEST_FALL * distance[1]))) or 1
         near = WIDEST_SWING * np.max(distance[: max(lowest, 1) + 1])
         swings = distance[lowest : lowest + MOST_SWINGS]
         return max(1, lowest + int(np.sum(np.cumprod(swings <= near))))
@@ -140,6 +141,6 @@ def _window(coordinates: np.ndarray, is_slice: bool) -> np.ndarray:
     is_still = width <= np.maximum(1e-9 * size, 1e-6 * width.max())
     fallback = np.maximum(size, 1) if is_still.all() else np.maximum(width.max(), 1e-3 * size)
     width = np.where(is_still, fallback, width)
-    if is_slice:  # Both directions have the same unit.
-        width = np.maximum(width, width.max() / 2)
+    if is_slice or width.max() < 30 * width.min():  # They have one unit, or may well have.
+        width = np.maximum(width, 0.45 * width.max())
     return centre[:, None] + (0.5 + MARGIN) * width[:, None] * np.array([[-1, 1]])

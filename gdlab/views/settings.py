@@ -24,6 +24,7 @@ class Response:
     label: str = ""
     optimizer: str = ""  # Chooses the colour.
     joined: bool = True
+    faint: bool = False  # Grey points behind the rest, whose failures go unmarked.
 
 
 def against(
@@ -61,11 +62,6 @@ def against(
     return style.finish(ax, title, xlabel, ylabel)
 
 
-def backdrop(ax: Axes, settings: np.ndarray, values: np.ndarray, label: str) -> None:
-    """Faint points that do not count towards the scale."""
-    ax.scatter(settings, style.drawable(values), 12, "#b0b0b0", linewidths=0, label=label)
-
-
 def shade(ax: Axes, low: float, high: float, label: str) -> None:
     ax.axvspan(low, high, color=style.GREEN, alpha=0.13, linewidth=0, label=label)
 
@@ -73,6 +69,9 @@ def shade(ax: Axes, low: float, high: float, label: str) -> None:
 def _draw(ax: Axes, response: Response, row: int) -> None:
     order = np.argsort(response.settings, kind="stable")
     x, y = response.settings[order], style.drawable(response.values)[order]
+    if response.faint:
+        ax.scatter(x, y, 12, "#b0b0b0", linewidths=0, label=response.label)
+        return
     colour, has_value = style.colour_for(ax, response.optimizer), np.isfinite(y)
     is_sparse = len(x) <= MOST_MARKERS
     # A line cannot show a value with no neighbour, nor one that comes and goes.

@@ -32,10 +32,20 @@ FAILURES = {
     "converged": ("converged short of the goal", WINE, "v", "#8c8c8c"),
     "stalled": ("stalled", ORANGE, "s", "#a6611a"),
     "cycling": ("cycling", PINK, "D", PINK),
+    "blown": ("ended far above its start", RED, "^", "#f2b896"),
     "diverged": ("diverged", RED, "x", "#fbe3d6"),
 }
 LONGEST_LABEL = 64
-WIDE_FONTS = ("CJK", "Hiragino", "PingFang", "YaHei", "Gothic", "Unicode", "WenQuanYi", "Fallback")
+WIDE_FONTS = (
+    "CJK",
+    "Hiragino",
+    "PingFang",
+    "YaHei",
+    "MS Gothic",
+    "Arial Unicode",
+    "WenQuanYi",
+    "Fallback",
+)
 LARGEST, SMALLEST = 1e150, 1e-150  # Matplotlib's tick arithmetic overflows near float64's limits.
 
 
@@ -45,7 +55,8 @@ def colour_for(ax: Axes, optimizer: str = "", diverged: bool = False) -> str:
     hashed = PALETTE[zlib.crc32(name.encode(errors="replace")) % len(PALETTE)]
     own = next((colour for key, colour in OPTIMIZER_COLOURS.items() if key in name), hashed)
     taken = [to_hex(line.get_color()) for line in ax.lines if line.get_gid() == "series"]
-    return min([own] * bool(name) + [RED] * diverged + PALETTE, key=taken.count)
+    choices = ([own] if name else []) + ([RED] if diverged else []) + PALETTE
+    return min(choices, key=taken.count)
 
 
 def as_typed(text: Text, content: str, longest: int = LONGEST_LABEL) -> Text:
@@ -88,7 +99,7 @@ def legend(ax: Axes, extra: Iterable[Any] = (), below: bool = False) -> None:
     place: dict[str, Any] = {"loc": "best", "framealpha": 0.9, "edgecolor": FAINT}
     if below or len(entries) > 6:
         inches = ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
-        widths = sorted((0.5 + 0.062 * min(len(label), LONGEST_LABEL) for label in entries))[::-1]
+        widths = sorted(0.5 + 0.062 * min(len(label), LONGEST_LABEL) for label in entries)[::-1]
         columns = max(1, int(np.sum(np.cumsum(widths) <= inches)))
         place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 4.2}
         place |= {"ncols": columns, "frameon": False, "columnspacing": 1.2}
@@ -112,9 +123,9 @@ def notice(ax: Axes, message: str) -> None:
 
 
 def drawable(values: Any) -> np.ndarray:
-    """Floats that Matplotlib can scale, with NaN for what is not finite."""
+    """Floats that Matplotlib can scale, with NaN for what is too large or not finite."""
     values = np.asarray(values, float)
-    return np.where(np.isfinite(values), np.clip(values, -LARGEST, LARGEST), np.nan)
+    return np.where(np.abs(values) <= LARGEST, values, np.nan)
 
 
 def wants_log(values: np.ndarray, ratio: float = 50) -> bool:
@@ -164,7 +175,7 @@ def plain_ticks(axis: Any, low: float, high: float) -> None:
             return
         if high < 3 * low:
             axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
-        elif high < 100 * low:
+        elif high < 300 * low:
             axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axis.set_minor_formatter(NullFormatter())
     elif not (1e3 < size < 1e8 and high - low > 1e-4 * size):

@@ -17,14 +17,14 @@ RATES = 300
 
 def figures(explanation: Explanation) -> dict[str, Draw]:
     kinds = {"spectrum": _spectrum}
-    if explanation.spectrum.bottom > 0 and explanation.spectrum.lowest >= 0:
+    if _is_bowl(explanation):
         kinds["steps"] = _steps
     return {kind: functools.partial(draw, explanation) for kind, draw in kinds.items()}
 
 
 def _spectrum(explanation: Explanation, ax: Axes, label: str | None) -> Axes:
     title = f"{label or explanation.problem.name}: the Hessian{_where(explanation)}"
-    if explanation.complete and explanation.spectrum.bottom > 0:
+    if explanation.complete and _is_bowl(explanation):
         title += f", condition number {number(explanation.condition_number, 4)}"
     return spectrum.spectrum(ax, explanation.eigenvalues, len(explanation.at), title)
 
@@ -43,6 +43,10 @@ def _steps(explanation: Explanation, ax: Axes, label: str | None) -> Axes:
     title = f"{label or explanation.problem.name}: predicted{_where(explanation)}"
     ylabel = "steps to get a million times closer"
     return settings.against(ax, responses, title, "learning rate", ylabel, marks, is_count=True)
+
+
+def _is_bowl(explanation: Explanation) -> bool:
+    return explanation.spectrum.bottom > 0 and explanation.spectrum.lowest >= 0
 
 
 def _where(explanation: Explanation) -> str:

@@ -8,7 +8,7 @@ from gdlab import curvature, engine
 from gdlab.engine import How, Job, Outcome, Status
 from gdlab.lab import history
 from gdlab.lab.figures.sweeps import axis_name
-from gdlab.lab.figures.terrain import Terrain, known_minimum
+from gdlab.lab.figures.terrain import Terrain, is_scaled, known_minimum
 from gdlab.lab.figures.theory import method_of
 from gdlab.optimizers import Momentum, Optimizer
 from gdlab.views.animation import early_and_late
@@ -63,6 +63,7 @@ def around(job: Job, end: np.ndarray | None, swept: np.ndarray) -> Explorer | No
     rows = f", on {terrain.note}" if terrain.note else ""
     caption = f"{count(runs, 'run')} of {optimizer.name}, of up to {count(steps, 'step')}{rows}."
     caption += f" Shown on {plane.caption}." if plane.caption else ""
+    caption += " The weights are those on the scaled columns." if is_scaled(job.problem) else ""
     named = {axis_name(name): values for name, values in sliders.items()}
     side = min(terrain.side, MOST_SIDE)
     return Explorer(caption, named, chosen, trials, plane, terrain.loss, side)
@@ -113,6 +114,6 @@ def _framing(trials: list[Trial], own: int) -> list[Track]:
     downhill = [each.track for each in trials if each.loss < each.track.losses[0]]
     downhill = [track for track in downhill if not track.diverged]
     reach = np.array([np.abs(track.points - track.points[0]).max() for track in downhill])
-    most = np.quantile(reach, 0.85) if downhill else 0
+    most = 2.1 * np.median(reach) if downhill else 0
     usual = [track for track, far in zip(downhill, reach, strict=True) if far <= most]
     return [trials[own].track, *usual]

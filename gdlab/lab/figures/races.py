@@ -37,8 +37,9 @@ def _typical(name: str, sweep: Sweep) -> Curve:
     losses = table.interpolate("index", limit_area="inside").ffill().fillna(np.inf).to_numpy()
     low, middle, high = np.quantile(losses, [0, 0.5, 1], axis=1, method="nearest")
     diverged = sweep.outcome.codes == Status.DIVERGED.code
-    if 0 < diverged.mean() <= 0.5:
-        name += f" ({diverged.sum()} diverged)"
+    if diverged.any():
+        name += ": diverged" if diverged.all() else f": {diverged.sum()} diverged"
     band = (low, high) if len(sweep) > 1 else None
     steps = table.index.to_numpy()
-    return Curve(steps, middle, name, repr(sweep.optimizer), diverged.mean() > 0.5, band)
+    blew_up = runs.blew_up(sweep.outcome).mean() > 0.5
+    return Curve(steps, middle, name, repr(sweep.optimizer), bool(blew_up), band)

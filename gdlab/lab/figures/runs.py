@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from gdlab import curvature
-from gdlab.engine import Job, Status, score
+from gdlab.engine import Job, Outcome, Status, score
 from gdlab.lab import history
 from gdlab.lab.figures import Draw
 from gdlab.lab.figures.terrain import draw_paths, known_minimum
@@ -21,6 +21,7 @@ from gdlab.views.plane import Track
 
 Labelled = Sequence[tuple[str, Run]]
 
+BLOWN_UP = 10  # Times the first loss.
 MOST_ITERATES = 8
 MOST_SCORED_POINTS = 200
 SHARPNESS_WORK = 2e7  # Points times the numbers computed for one loss.
@@ -62,7 +63,7 @@ def loss(ax: Axes, runs: Labelled, title: str) -> Axes:
         if "validation_loss" in table:
             scored = table.dropna(subset="validation_loss")
             steps, values = scored["step"].to_numpy(), scored["validation_loss"].to_numpy()
-            name = f"{label}: validation"
+            name = f"{label}: validation" if len(runs) > 1 or ax.lines else "validation"
             lines.append(Curve(steps, values, name, diverged=lines[-1].diverged, dashed=True))
     return curves.by_step(ax, lines, title, loss_label([run.job for _, run in runs]))
 
@@ -91,6 +92,12 @@ def gradient(ax: Axes, runs: Labelled, title: str) -> Axes:
 
 def loss_label(jobs: Sequence[Job]) -> str:
     return "loss of each step's batch" if any(map(_records_batches, jobs)) else "loss"
+
+
+def blew_up(outcome: Outcome) -> np.ndarray:
+    """The runs that must not set a scale: those that diverged, or ended far above their start."""
+    is_high = (outcome.loss / BLOWN_UP > outcome.first_loss) & (outcome.first_loss > 0)
+    return is_high | (outcome.codes == Status.DIVERGED.code)
 
 
 def _iterates(run: Run, ax: Axes, label: str | None) -> Axes:
@@ -138,8 +145,9 @@ def _by_leaf(run: Run, ax: Axes, label: str | None, column: str, what: str) -> A
 
 
 def _identity(label: str, run: Run) -> tuple[str, str, bool]:
-    """What a curve or a track says of its run."""
-    return label, repr(run.optimizer), run.status == Status.DIVERGED
+    """What a curve or a track says of its run: its label, its optimizer, and if it blew up."""
+    suffix = ": diverged" if run.status == Status.DIVERGED else ""
+    return label + suffix, repr(run.optimizer), bool(blew_up(run.outcome)[0])
 
 
 def _curve(label: str, run: Run, table: pd.DataFrame, column: str) -> Curve:

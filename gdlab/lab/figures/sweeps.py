@@ -60,6 +60,8 @@ class Grid:
         self.is_dense = self.has_area and len(sweep.axes[self.numeric[1]]) > MOST_LINES
         arrival = Status.REACHED if self.job.how.has_goal else Status.CONVERGED
         self.arrived = self.outcome.codes == arrival.code
+        is_blown = runs.blew_up(self.outcome) & (self.outcome.codes == Status.UNFINISHED.code)
+        self.status = np.where(is_blown, "blown", self.outcome.status)
         self.many_arrived = self.arrived.mean() > (0 if self.job.how.has_goal else 0.1)
 
     def steps(self, ax: Axes, label: str | None) -> Axes:
@@ -79,7 +81,7 @@ class Grid:
         if problem.layout.size == 1 and not self.is_dense:
             return self._lines(ax, label, self._coordinate(0), f"{problem.label(0)} reached")
         chosen = self._representatives([name], self._losses()[0])
-        x, status = self.job.values(name, chosen), self.outcome.status[chosen]
+        x, status = self.job.values(name, chosen), self.status[chosen]
         responses = [
             Response(x, self._coordinate(i)[chosen], status, _joined(label, problem.label(i)))
             for i in range(min(problem.layout.size, MOST_LINES))
@@ -93,7 +95,7 @@ class Grid:
             self.job.start_table[self.job.start_rows(chosen), 0],
             self.job.problem.label(0),
         )
-        ends, status = self._coordinate(0)[chosen], self.outcome.status[chosen]
+        ends, status = self._coordinate(0)[chosen], self.status[chosen]
         response = Response(starts, ends, status, label or "", repr(self.job.optimizer), False)
         title = self._title(["start"])
         return settings.against(ax, [response], title, f"{name} at the start", f"{name} reached")
@@ -105,13 +107,13 @@ class Grid:
     def _losses(self) -> tuple[np.ndarray, str]:
         held_out = self.outcome.validation_loss
         values, what = (self.outcome.loss, "") if held_out is None else (held_out, "validation ")
-        return self._unless_diverged(values), f"{what}loss after {count(self.job.budget, 'step')}"
+        return self._unless_blown(values), f"{what}loss after {count(self.job.budget, 'step')}"
 
     def _coordinate(self, position: int) -> np.ndarray:
-        return self._unless_diverged(self.outcome.x[:, position])
+        return self._unless_blown(self.outcome.x[:, position])
 
-    def _unless_diverged(self, values: np.ndarray) -> np.ndarray:
-        return np.where(self.outcome.codes == Status.DIVERGED.code, np.nan, values)
+    def _unless_blown(self, values: np.ndarray) -> np.ndarray:
+        return np.where(np.isin(self.status, ["diverged", "blown"]), np.nan, values)
 
     def _lines(self, ax: Axes, label: str | None, values: np.ndarray, what: str) -> Axes:
         name, job = self.numeric[0], self.job
@@ -119,12 +121,12 @@ class Grid:
         is_count = what.startswith("steps")
         chosen = self._representatives([name, *few], values if is_count else self._losses()[0])
         groups = job.positions(few[0], chosen) if few else np.zeros(len(chosen))
-        responses, status = [], self.outcome.status
+        responses = []
         for group in np.unique(groups):
             rows = chosen[groups == group]
             own = _joined(label, _setting_text(self.sweep, few, rows[0])) or job.optimizer.name
             x, rule = job.values(name, rows), repr(job.optimizer)
-            responses.append(Response(x, values[rows], status[rows], own, rule))
+            responses.append(Response(x, values[rows], self.status[rows], own, rule))
         theory = Theory.of(self.outcome) if name == "lr" and "beta" not in job.axes else None
         marks = theory.marks(job.optimizer.hyperparameters.get("beta", 0)) if theory else {}
         title = self._title([name, *few])
@@ -138,7 +140,7 @@ class Grid:
         theory = Theory.of(self.outcome) if names == ["lr", "beta"] else None
         predicted = (theory.edge(y), theory.fastest, theory.where) if theory else (None, None, "")
         labels = axis_name(names[0]), axis_name(names[1]), what
-        title, status = label or self._title(names), self.outcome.status[cells]
+        title, status = label or self._title(names), self.status[cells]
         return maps.over_settings(ax, x, y, values[cells], status, labels, title, *predicted)
 
     def _representatives(self, kept: list[str], scores: np.ndarray) -> np.ndarray:

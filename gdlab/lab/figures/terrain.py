@@ -59,8 +59,15 @@ def known_minimum(problem: Problem) -> np.ndarray | None:
     return None if optimum is None else np.asarray(problem.layout.flatten(optimum), float)
 
 
+def is_scaled(problem: Problem) -> bool:
+    """Whether the parameters that go by a table's column names are not in its units."""
+    scaling = getattr(problem, "scaling", None)
+    return bool(problem.names and scaling is not None and scaling.scale)
+
+
 def draw_paths(ax: Axes, job: Job, tracks: Sequence[Track], title: str) -> Axes:
     terrain, problem = Terrain.of(job), job.problem
+    title += ", weights on scaled columns" if is_scaled(problem) else ""
     title += f" (contours from {terrain.note})" if terrain.note else ""
     minimum = known_minimum(problem)
     return landscape.paths(ax, tracks, terrain.loss, problem.label, minimum, title, terrain.side)

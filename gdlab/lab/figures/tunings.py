@@ -11,6 +11,8 @@ from gdlab.lab.tune import Tuning
 from gdlab.views import settings
 from gdlab.views.settings import Response
 
+FARTHEST_FAILURE = 5
+
 
 def figures(tuning: Tuning) -> dict[str, Draw]:
     of_run = runs.figures(tuning.least_bad)
@@ -34,16 +36,21 @@ def _rates(tuning: Tuning, ax: Axes, label: str | None) -> Axes:
         is_held_out = tuning.measure == "validation_loss"
         values = np.where(status == "diverged", np.nan, table["score" if is_held_out else "loss"])
         ylabel = "validation loss" if is_held_out else "final loss"
-    x, on_line = table[name].to_numpy(float), (table[others] == table[others].iloc[0]).all(axis=1)
-    line = on_line.to_numpy()
+    x = table[name].to_numpy(float)
+    # The search scouts far beyond the edge, where there is nothing to see.
+    is_shown = x <= FARTHEST_FAILURE * np.max(x[status != "diverged"], initial=x[0])
+    on_line = (table[others] == table[others].iloc[0]).all(axis=1).to_numpy()
     fixed = [f"{other} {table[other].iloc[0]:.4g}" for other in others]
-    legend = label or ", ".join([optimizer.name, *fixed])
-    if not line.all():
-        settings.backdrop(ax, x[~line], values[~line], f"other {' and '.join(others)}")
+
+    def response(rows: np.ndarray, legend: str, faint: bool = False) -> Response:
+        return Response(x[rows], values[rows], status[rows], legend, repr(optimizer), faint=faint)
+
+    responses = [response(is_shown & on_line, label or ", ".join([optimizer.name, *fixed]))]
+    if (rest := is_shown & ~on_line).any():
+        responses.append(response(rest, f"other {' and '.join(others)}", faint=True))
     if tuning.lr_range:
         settings.shade(ax, *tuning.lr_range, "nearly as good")
     marks = {"diverges from": tuning.diverges_at or np.nan}
     marks["best"] = np.nan if tuning.best is None else x[0]
-    response = Response(x[line], values[line], status[line], legend, repr(optimizer))
     title = f"{tuning.problem.name}: {len(table):,} settings tried"
-    return settings.against(ax, [response], title, axis_name(name), ylabel, marks, by_steps)
+    return settings.against(ax, responses, title, axis_name(name), ylabel, marks, by_steps)

@@ -13,8 +13,11 @@ const colour = () => (run.status === "diverged" ? "#d55e00" : "#0072b2");
 const soFar = (values) => values.slice(0, time.valueAsNumber + 1);
 const numbers = (values) => values.filter((value) => value !== null);
 const span = (values) => [Math.min(...numbers(values)), Math.max(...numbers(values))];
+// Plotly reads tags, entities and $...$ in a flat plot's labels, and only tags in a 3D one's.
+const flatLabel = (text) => text.replace(/[&<>$]/g, (character) => `&#${character.charCodeAt(0)};`);
+const solidLabel = (text) => text.replaceAll("<", "<\u200b");
 const axis = (text, more) => ({
-  title: { text }, automargin: true, zeroline: false, gridcolor: "#e6e6e6", exponentformat: "power",
+  title: { text: flatLabel(text), standoff: 8 }, automargin: true, zeroline: false, gridcolor: "#e6e6e6", exponentformat: "power",
   minexponent: 7, separatethousands: true, ...more,
 });
 const layout = (more) => ({
@@ -46,8 +49,11 @@ function curve() {
   const [x] = data.ticks;
   const loss = { x, y: data.heights, mode: "lines", line: { color: "#777" }, hoverinfo: "x+y" };
   const range = padded(span(data.heights), 0.06);
+  // A browser cannot place a point that is too far outside the picture.
+  const far = 1e6 * (range[1] - range[0]);
+  const y = run.loss.map((value) => (Math.abs(value - range[0]) < far ? value : null));
   return [
-    [loss, ...trail("scatter", { x: run.path[0], y: run.loss })],
+    [loss, ...trail("scatter", { x: run.path[0], y })],
     { xaxis: axis(data.labels[0], { range: span(x) }), yaxis: axis("loss", { range }) },
   ];
 }
@@ -69,16 +75,16 @@ function surface() {
   const [x, y] = data.ticks;
   const ground = {
     type: "surface", x, y, z: data.lifted, colorscale: [[0, "#f4f6f8"], [1, "#7d8fa1"]],
-    opacity: 0.8, showscale: false, hoverinfo: "skip",
+    opacity: 0.65, showscale: false, hoverinfo: "skip",
     contours: { z: { show: true, start: 0.05, end: 1, size: 0.08, color: "#66727f" } },
   };
-  const side = (text, more) => ({ title: { text }, tickfont: { size: 10 }, ...more });
+  const side = (text, more) => ({ title: { text: solidLabel(text) }, tickfont: { size: 10 }, ...more });
   const scene = {
     xaxis: side(data.labels[0], { range: span(x) }),
     yaxis: side(data.labels[1], { range: span(y) }),
     zaxis: side("loss", { range: [-0.02, 1.05], ...data.liftTicks }),
     aspectratio: { x: 1, y: 1, z: 0.6 },
-    camera: { eye: { x: 1.1, y: -1.3, z: 0.9 }, center: { x: 0, y: 0, z: -0.18 } },
+    camera: { eye: { x: 0.6, y: -1.25, z: 1.15 }, center: { x: 0, y: 0, z: -0.2 } },
     dragmode: "turntable",
   };
   const path = { x: run.path[0], y: run.path[1], z: run.lifted };
@@ -93,12 +99,15 @@ function losses() {
   const last = Math.max(run.steps.at(-1), 1);
   const whole = { x: run.steps, y: run.loss, mode: "lines", line: { color: "#ccc" }, hoverinfo: "skip" };
   const [line, dot] = trail("scatter", { x: run.steps, y: run.loss });
+  const decades = range[1] - range[0];
+  const dtick = isLog && decades > 1.5 ? Math.ceil(decades / 8) : undefined;
+  if (last > 60) line.mode = "lines";
   line.hovertemplate = "step %{x}: %{y:.6g}<extra></extra>";
   return [
     [whole, line, dot],
     {
       xaxis: axis("step", { range: padded([0, last], 0.03), dtick: last < 8 ? 1 : undefined }),
-      yaxis: axis("loss", { type: isLog ? "log" : "linear", range }),
+      yaxis: axis("loss", { type: isLog ? "log" : "linear", range, dtick }),
     },
   ];
 }
