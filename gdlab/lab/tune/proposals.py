@@ -6,6 +6,7 @@ from gdlab.lab.tune.ledger import Ledger
 from gdlab.lab.tune.space import Space
 
 SPREAD_OF_RATES = (-1.0, 0.9)  # Decades about the best rate at the default settings.
+SHARE_KEPT, SHARE_JUMPING = 0.6, 0.3
 PARENT_ODDS = 0.6  # Each setting is this much less likely to be varied than the next better one.
 # Decades of rate that are not worth splitting: beside the best, and at an edge.
 FINEST_AT_BEST, FINEST_AT_EDGE = 0.001, 0.004
@@ -18,34 +19,42 @@ def along_rate(rates: np.ndarray, point: np.ndarray) -> np.ndarray:
 
 
 def spread(space: Space, best: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
-    """A Latin hypercube over the usual ranges, with rates around the best point's."""
-    box = np.array([axis.coordinate(axis.usual) for axis in space.ranges])
-    if space.rate:
-        box[0] = np.clip(best[0] + np.array(SPREAD_OF_RATES), *box[0])
-    cells = np.column_stack([random.permutation(count) for _ in box])
-    return box[:, 0] + (cells + random.random(cells.shape)) / count * (box[:, 1] - box[:, 0])
+    """A Latin hypercube over the usual ranges, with many coordinates kept near the best point's.
+
+    Defaults are often about right, so changing all of them at once would waste most runs.
+    """
+    low, high = _box(space, best)
+    cells = np.column_stack([random.permutation(count) for _ in low])
+    points = low + (cells + random.random(cells.shape)) / count * (high - low)
+    is_kept = random.random(points.shape) < SHARE_KEPT
+    in_turn = np.arange(len(low))[1 if space.rate and len(low) > 1 else 0 :]
+    is_kept[np.arange(count), np.resize(in_turn, count)] = False
+    return np.where(is_kept, best + (points - (low + high) / 2) / 4, points)
 
 
-def varied(ranked: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
-    """Variations on the best points, which come first in `ranked`.
+def varied(ledger: Ledger, count: int, random: np.random.Generator) -> np.ndarray:
+    """Variations on the best points.
 
-    The steps have the covariance of the leaders, so they follow a ridge, such as that of rate
+    Most steps have the covariance of the leaders, so they follow a ridge, such as that of rate
     against momentum, and shrink as the leaders agree. Only ranks matter, so cliffs do no harm.
     """
-    dimensions = ranked.shape[1]
-    leaders = ranked[: 4 * dimensions]
+    dimensions = ledger.points.shape[1]
+    leaders = ledger.points[ledger.order[: 4 * dimensions]]
     odds = PARENT_ODDS ** np.arange(len(leaders))
     parents = random.choice(leaders, count, p=odds / odds.sum())
     offsets = leaders[: 3 * dimensions] - leaders[0]
     offsets = offsets / np.sqrt(len(offsets))
     steps = random.normal(size=(count, len(offsets))) @ offsets
-    steps += random.normal(size=steps.shape) * (0.15 * np.linalg.norm(offsets, axis=0) + 0.002)
-    steps *= 0.5 * random.lognormal(0, 0.5, (count, 1))
+    steps += 0.15 * np.linalg.norm(offsets, axis=0) * random.normal(size=steps.shape)
+    steps *= random.lognormal(np.log(0.5), 0.5, (count, 1))
     # Half go on in a direction that has paid, which carries the search past its first ranges.
-    onward = (leaders[0] - random.choice(leaders, count)) * random.uniform(-1, 1, (count, 1)).clip(
-        0
-    )
-    return parents + steps + onward
+    onward = random.uniform(-1, 1, (count, 1)).clip(0)
+    steps += onward * (leaders[0] - random.choice(leaders, count))
+    # Some jump along one coordinate instead, in case the leaders have agreed too soon.
+    low, high = _box(ledger.space, leaders[0])
+    jumps = np.diag(high - low)[random.integers(dimensions, size=count)]
+    jumps *= random.normal(size=(count, 1)) * 10 ** random.uniform(-1.3, -0.4, (count, 1))
+    return parents + np.where(random.random((count, 1)) < SHARE_JUMPING, jumps, steps)
 
 
 def between(ledger: Ledger, count: int) -> np.ndarray:
@@ -83,6 +92,14 @@ def refined(ledger: Ledger, count: int) -> np.ndarray | None:
         else:
             new.append(_inside(below, above, share))
     return along_rate(np.concatenate(new), ledger.points[ledger.best])
+
+
+def _box(space: Space, best: np.ndarray) -> np.ndarray:
+    """The low and the high ends of the usual ranges, with rates around the best point's."""
+    box = np.array([axis.coordinate(axis.usual) for axis in space.ranges])
+    if space.rate:
+        box[0] = np.clip(best[0] + np.array(SPREAD_OF_RATES), *box[0])
+    return box.T
 
 
 def _dealt(weights: np.ndarray, count: int) -> np.ndarray:

@@ -79,23 +79,19 @@ class Search:
         space, random = self.space, self._random
         is_joint = len(space.ranges) > 1 or not space.rate
         kept_for_rate = (2 if len(self.seeds) == 1 else 3) if space.rate else 0
-        kept = kept_for_rate + self.scouting
         best = self._scan() if space.rate else space.defaults
-        for turn in range(min(len(space.ranges), 2)):
-            points = proposals.spread(space, best, self.width, random)
-            if not self.ledgers:
-                points[0] = best
-            elif self._rounds_left() <= kept + turn:
-                break
-            self._try(points)
+        points = proposals.spread(space, best, self.width, random)
+        self._try(points if space.rate else np.vstack([best, points[1:]]))
         if self.scouting:
-            finalists, self.scouting = self._ranked()[: self.settings_a_round], False
+            if is_joint and self._rounds_left() > kept_for_rate + 2:
+                self._try(proposals.spread(space, self._leaders(1)[0], self.width, random))
+            finalists, self.scouting = self._leaders(self.settings_a_round), False
             self._try(finalists)
             while space.rate and self.ledger.blown.all() and self._rounds_left() > kept_for_rate:
                 lower = self.ledger.points[:, 0].min() - np.geomspace(0.1, 2, len(finalists))
                 self._try(proposals.along_rate(lower, finalists[0]))
         while is_joint and self._rounds_left() > kept_for_rate and not self.ledger.tied.all():
-            self._try(proposals.varied(self._ranked(), self.settings_a_round, random))
+            self._try(proposals.varied(self.ledger, self.settings_a_round, random))
         for _ in range(0 if is_joint else MOST_ROUNDS_IF_RUGGED):
             if self._rounds_left() > kept_for_rate + 1 and self.ledger.is_rugged:
                 self._try(proposals.between(self.ledger, self.settings_a_round))
@@ -141,7 +137,7 @@ class Search:
                 rates = high + beyond
             else:
                 break
-        return self.ledger.points[self.ledger.best]
+        return self._leaders(1)[0]
 
     def _first_rate(self) -> float:
         """The rate, in decades, whose first step is as long as plain descent's at 1 / curvature.
@@ -199,8 +195,8 @@ class Search:
             paired=True,
         )
 
-    def _ranked(self) -> np.ndarray:
-        return self.ledger.points[self.ledger.order]
+    def _leaders(self, count: int) -> np.ndarray:
+        return self.ledger.points[self.ledger.order[:count]]
 
     def _rounds_left(self) -> int:
         return self.most_rounds - len(self.progress)
