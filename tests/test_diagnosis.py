@@ -68,6 +68,31 @@ def test_separable_classes_need_a_penalty(optimizer):
     assert diagnosis.fix.status == "converged"
 
 
+def test_one_separable_class_of_three_is_enough():
+    X = np.column_stack([np.ones(9), [-5, -4, -3, 1, 2, 3, 1.5, 2.5, 4]])
+    diagnosis = diagnose(gd.logistic(X, np.repeat([0, 1, 2], 3)), gd.SGD(0.1))
+    assert (diagnosis.cause, diagnosis.fix.status) == ("no_minimum", "converged")
+
+
+def test_the_chapters_own_row_order_meets_a_noise_floor():
+    order = np.random.default_rng(0).integers(SALES.rows, size=4000)
+    run = gd.minimize(SALES, gd.SGD(0.01), batches=order)
+    diagnosis = run.diagnose()
+    assert diagnosis.cause == "noise_floor"
+    assert diagnosis.fix.loss < run.loss
+
+
+def test_a_late_logarithm_of_a_rounded_probability_is_not_the_rates_fault():
+    def loss(w, X, y):
+        p = jax.nn.sigmoid(X * w)
+        return -jnp.mean(y * jnp.log(p) + (1 - y) * jnp.log(1 - p))
+
+    problem = gd.Problem(loss, 0.0, data=([-20.0, -1, 1, 20], [0, 0, 1, 1]))
+    diagnosis = diagnose(problem, gd.Adam(0.05))
+    assert diagnosis.cause == "precision" and diagnosis.step > 10
+    assert "a logarithm of 0" in diagnosis.message
+
+
 @pytest.mark.parametrize(
     ("text", "start", "lr", "cause", "is_fixed"),
     [
@@ -153,6 +178,16 @@ def test_a_long_run_costs_few_long_runs():
     diagnosis = run.diagnose()
     assert (diagnosis.cause, diagnosis.fix.status) == ("ill_conditioned", "converged")
     assert diagnosis.trial_steps <= diagnosis.budget <= 6 * run.steps
+
+
+def test_a_late_failure_of_a_costly_run_is_mended_within_the_budget(monkeypatch):
+    monkeypatch.setattr("gdlab.diagnosis.trials.ALLOWANCE_STEPS", (500, 500))
+    rising = gd.SGD(1.0, lr_scale=lambda step: step / 8000)
+    run = gd.minimize(SALES, rising, batch_size=64, steps=10_000)
+    diagnosis = run.diagnose()
+    assert (run.status, diagnosis.cause) == ("diverged", "lr_too_high")
+    assert diagnosis.fix.steps > run.steps > 5000
+    assert diagnosis.trial_steps <= diagnosis.budget == 5 * run.steps + 500
 
 
 # Failing runs with known causes. Each family keeps its shapes, so that it compiles once.

@@ -212,10 +212,10 @@ def test_a_square_root_at_zero_in_one_layer():
 
 def test_an_overflow_in_float32():
     def naive(logits, y):
-        odds = jnp.exp(logits + 80)
+        odds = jnp.exp(logits)
         return -jnp.mean(jnp.log(odds[jnp.arange(len(y)), y] / odds.sum(axis=1)))
 
-    _, diagnosis = planted(error=naive)
+    _, diagnosis = planted(255 * TRAIN[0], error=naive, optimizer=gd.Adam(0.003))
     assert (diagnosis.cause, diagnosis.changes) == ("precision", {"dtype": "float64"})
     assert diagnosis.leaf.startswith("head/")
     assert_trained(diagnosis.fix)

@@ -46,6 +46,7 @@ def _suspects(case: Case, breakdown: Breakdown | None) -> Iterator[Suspect]:
     if breakdown and not case.has_exploded:
         yield unstable.overflow
         yield partial(rows.rows_that_break_the_loss, breakdown=breakdown)
+        yield partial(unstable.certainty, breakdown=breakdown)
         yield partial(unstable.undefined_gradient, breakdown=breakdown)
         yield partial(unstable.undefined_start, breakdown=breakdown)
     if run.status != Status.DIVERGED:

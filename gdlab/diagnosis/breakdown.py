@@ -25,37 +25,46 @@ class Breakdown:
     first: str  # "loss", "gradient", "optimizer state" or "parameters"
     leaves: list[str]  # The first is where it began.
     operation: str = ""
+    last_loss: float = np.nan  # On the last batch where it was finite: on all rows it may not be.
 
     def in_words(self, layout: Layout) -> str:
         text = f"The {self.first} stopped being finite first, at step {self.step:,}"
         text += f", in {self.operation}" if self.operation else ""
         if self.leaves and layout.size > 1 and (len(layout.paths) > 1 or self.first != "loss"):
-            text += f"; the first leaf is {self.leaves[0]}"
+            kind = "leaf" if len(layout.paths) > 1 else "parameter"
+            text += f"; the first {kind} is {self.leaves[0]}"
             text += f", then {listed(self.leaves[1:], most=3)}" if self.leaves[1:] else ""
         return text + "."
 
 
 def locate(case: Case) -> Breakdown | None:
     """None if the run is finite to its end."""
-    outcome, step = case.run.outcome, case.run.steps
     with precision(case.job.dtype), np.errstate(all="ignore"):
-        if outcome.state is not None and _broken_state(case, outcome.state) is not None:
-            return _state_breakdown(case)
-        if case.run.status != engine.Status.DIVERGED:
+        if not (breakdown := _locate(case)):
             return None
-        loss, gradient = _evaluate(case, case.x, step)
-        if not np.isfinite(loss) or not np.isfinite(gradient).all():
-            return _inside_loss(case, case.x, step, loss, gradient)
-        state = _replay(case, step).state if outcome.state is None else outcome.state
-        if _broken_state(case, state) is not None:
-            return _state_breakdown(case)
-        x, state = _advance(case, loss, gradient, state, step)
-        if (broken := _broken_state(case, state)) is not None:
-            return Breakdown(step + 1, "optimizer state", _leaves(case, broken))
-        if not np.isfinite(x).all():
-            return Breakdown(step + 1, "parameters", _leaves(case, x))
-        loss, gradient = _evaluate(case, x, step + 1)
-        return None if np.isfinite(loss) else _inside_loss(case, x, step + 1, loss, gradient)
+        last_loss, _ = _evaluate(case, case.x, case.run.steps)
+    return dataclasses.replace(breakdown, last_loss=float(last_loss))
+
+
+def _locate(case: Case) -> Breakdown | None:
+    outcome, step = case.run.outcome, case.run.steps
+    if outcome.state is not None and _broken_state(case, outcome.state) is not None:
+        return _state_breakdown(case)
+    if case.run.status != engine.Status.DIVERGED:
+        return None
+    loss, gradient = _evaluate(case, case.x, step)
+    if not np.isfinite(loss) or not np.isfinite(gradient).all():
+        return _inside_loss(case, case.x, step, loss, gradient)
+    state = _replay(case, step).state if outcome.state is None else outcome.state
+    if _broken_state(case, state) is not None:
+        return _state_breakdown(case)
+    x, state = _advance(case, loss, gradient, state, step)
+    if (broken := _broken_state(case, state)) is not None:
+        return Breakdown(step + 1, "optimizer state", _leaves(case, broken))
+    if not np.isfinite(x).all():
+        return Breakdown(step + 1, "parameters", _leaves(case, x))
+    loss, gradient = _evaluate(case, x, step + 1)
+    return None if np.isfinite(loss) else _inside_loss(case, x, step + 1, loss, gradient)
 
 
 def _inputs(case: Case, step: int) -> tuple[Rows, Any]:
@@ -113,11 +122,11 @@ def _broken_state(case: Case, state: Any) -> np.ndarray | None:
     Only what is kept for each parameter counts, since a line search holds infinities by design.
     """
     layout = case.problem.layout
-    like_x = jax.tree.structure(_as_tree(case)(case.x))
+    like_x: Any = jax.tree.structure(_as_tree(case)(case.x))
 
     def is_like_x(node: Any) -> bool:
         shapes = [np.shape(leaf) for leaf in jax.tree.leaves(node)]
-        is_tree = shapes == layout.shapes and jax.tree.structure(node) == like_x
+        is_tree = shapes == layout.shapes and like_x == jax.tree.structure(node)
         return (is_tree and shapes != [()]) or getattr(node, "shape", None) == (layout.size,)
 
     for node in filter(is_like_x, jax.tree.leaves(state, is_leaf=is_like_x)):

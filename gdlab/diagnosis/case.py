@@ -17,7 +17,7 @@ from gdlab.problems.objective import Objective, precision
 MOST_PARAMETERS_SOLVED = 100
 PRODUCTS_FOR_SPECTRUM = 50
 CLEAR_SHARE = 0.1  # Of all the loss that there was to shed.
-CLEAR_RATIO = 100
+CLEAR_RATIO, CLEAR_RATIO_WITH_NOISE = 100, 2
 EXPLODED = 1e3  # Times the first loss.
 
 
@@ -31,15 +31,20 @@ class Case:
         self.eps = float(np.finfo(job.dtype).eps)
 
     @property
-    def is_small(self) -> bool:
+    def is_solvable(self) -> bool:
         """Whether one would solve this problem, where one only trains a network."""
         if isinstance(self.problem, LinearModel | Network):
             return isinstance(self.problem, LinearModel)
-        return self.x.size <= MOST_PARAMETERS_SOLVED
+        is_plain_function = len(self.problem.layout.paths) == 1 and not self.problem.data
+        return self.x.size <= MOST_PARAMETERS_SOLVED or is_plain_function or self.is_quadratic
+
+    @functools.cached_property
+    def is_quadratic(self) -> bool:
+        return self.problem.quadratic or curvature.is_quadratic(self.objective)
 
     @property
     def should_arrive(self) -> bool:
-        return self.is_small and not self.job.is_noisy
+        return self.is_solvable and not self.job.is_noisy
 
     @property
     def has_exploded(self) -> bool:
@@ -81,9 +86,17 @@ class Case:
 
     @functools.cached_property
     def last_spectrum(self) -> curvature.Spectrum | None:
-        if self.problem.quadratic:
+        if self.is_quadratic:
             return self.first_spectrum
-        return self._spectrum(self.x) if self.is_small or not self.has_exploded else None
+        return self._spectrum(self.x) if self.is_solvable or not self.has_exploded else None
+
+    @property
+    def first_edge(self) -> float:
+        return self.edge(self.first_spectrum) if self.method else np.inf
+
+    @property
+    def last_edge(self) -> float:
+        return self.edge(self.last_spectrum) if self.method else np.inf
 
     def edge(self, spectrum: curvature.Spectrum | None) -> float:
         """The highest stable rate at this curvature; infinite where theory has none."""
@@ -92,13 +105,13 @@ class Case:
         return float(curvature.edge(self.method, spectrum.top, self.beta))
 
     def edge_in_words(self, spectrum: curvature.Spectrum | None) -> str:
-        """Where the curvature never changes, the edge belongs to the whole problem."""
-        if np.isclose(self.edge(self.first_spectrum), self.edge(self.last_spectrum), 1e-9, 0) and (
-            self.problem.quadratic or (self.x != self.x0).any()
-        ):
+        if self.is_quadratic:
             return "this problem's edge"
-        is_first = spectrum is self.first_spectrum or (self.x == self.x0).all()
-        return "the edge at the start" if is_first else "the edge where it ended"
+        return (
+            "the edge at the start"
+            if spectrum is self.first_spectrum
+            else "the edge where it ended"
+        )
 
     def shape_at(self, x: np.ndarray) -> int:
         accept = self.eps**0.5
@@ -118,7 +131,8 @@ class Case:
 
     def is_clearly_lower(self, trial: Trial, than: float) -> bool:
         # A network's last digits are no gain, but those of a problem to be solved are.
-        is_far_lower = self.is_small and 0 <= CLEAR_RATIO * trial.loss < than
+        ratio = CLEAR_RATIO if self.should_arrive else CLEAR_RATIO_WITH_NOISE
+        is_far_lower = self.is_solvable and 0 <= ratio * trial.loss < than
         return is_far_lower or than - trial.loss > CLEAR_SHARE * (trial.first_loss - trial.loss)
 
     def first_fix(self, candidates: Iterable[Changes]) -> Trial | None:
@@ -138,7 +152,7 @@ class Case:
             return ""
         blame = curvature.blame(self.problem)
         if blame and (sentences := blame.sentences()):
-            return " " + " ".join(sentences)
+            return " " + " ".join(sentences[:2])
         weights = np.abs(spectrum.top_vector)
         if weights.max() < 0.95 * np.linalg.norm(weights):
             return ""

@@ -22,6 +22,7 @@ NAMES = {
     "sqrt": "a square root", "rsqrt": "a square root", "log": "a logarithm",
     "log1p": "a logarithm", "exp": "an exponential", "gather": "an index out of range",
 }  # fmt: skip
+LOG_OF_ZERO = "a logarithm of 0"
 NOT_THE_USERS = (*LIBRARY_FOLDERS, *map(sysconfig.get_path, ("stdlib", "purelib")), "<")
 
 
@@ -48,12 +49,15 @@ def first_not_finite(
     jaxpr, inputs = closed.jaxpr, [*closed.consts, *jax.tree.leaves((x, rows, key))]
     distances = _distances(jaxpr, len(problem.layout.paths))
     flags = jax.jit(functools.partial(_finite_flags, jaxpr, distances))(inputs)
-    takes, gives, passes_back = jax.device_get(flags)
+    takes, gives, gives_nan, passes_back = jax.device_get(flags)
 
     def operation(index: int, is_its_fault: bool = True) -> Operation:
         equation = jaxpr.eqns[index]
         feeding = distances.get(equation.outvars[0], {})
-        name = NAMES.get(equation.primitive.name, equation.primitive.name) + _place(equation)
+        name = NAMES.get(equation.primitive.name, equation.primitive.name)
+        if name == NAMES["log"] and not (gives[index] or gives_nan[index]):
+            name = LOG_OF_ZERO
+        name += _place(equation)
         return Operation(name if is_its_fault else "", sorted(feeding, key=feeding.__getitem__))
 
     # Follow the bad value back from the result: one that was masked on the way did no harm.
@@ -100,9 +104,11 @@ def _distances(jaxpr: Any, leaves: int) -> dict[Any, dict[int, int]]:
 
 
 def _finite_flags(jaxpr: Any, moving: Any, inputs: list[Any]) -> tuple[list[Any], ...]:
-    """For each equation: whether each input, its outputs, and the gradient it passes back are."""
+    """For each equation, whether these are finite: each input, the outputs, and the gradient
+    that it passes back. `gives_nan` tells a NaN from an infinity.
+    """
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], inputs, strict=True))
-    takes, gives, pullbacks = [], [], []
+    takes, gives, gives_nan, pullbacks = [], [], [], []
     for equation in jaxpr.eqns:
         variables = list(dict.fromkeys(_variables(equation.invars)))
         active = {i: values[v] for i, v in enumerate(variables) if v in moving}
@@ -121,6 +127,7 @@ def _finite_flags(jaxpr: Any, moving: Any, inputs: list[Any]) -> tuple[list[Any]
         values.update(zip(equation.outvars, outputs, strict=True))
         takes.append([_is_finite(values[var]) for var in _variables(equation.invars)])
         gives.append(_is_finite(*outputs))
+        gives_nan.append(any(map(_is_float, outputs[:1])) and jnp.isnan(outputs[0]).any())
         pullbacks.append((equation.outvars, variables, pullback))
 
     gradients = {var: jnp.ones_like(values[var]) for var in _variables(jaxpr.outvars)}
@@ -135,7 +142,7 @@ def _finite_flags(jaxpr: Any, moving: Any, inputs: list[Any]) -> tuple[list[Any]
         for i, gradient in passed.items():
             gradients[variables[i]] = gradients.get(variables[i], 0) + gradient
         passes_back.append(_is_finite(*passed.values()))
-    return takes, gives, passes_back[::-1]
+    return takes, gives, gives_nan, passes_back[::-1]
 
 
 def _place(equation: Any) -> str:

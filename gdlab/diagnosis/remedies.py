@@ -7,6 +7,7 @@ import numpy as np
 from gdlab import curvature
 from gdlab.diagnosis.case import Case
 from gdlab.diagnosis.changes import Changes, rate_change, rounded
+from gdlab.diagnosis.finding import Finding
 from gdlab.diagnosis.trials import Trial, best_of, without_steps
 from gdlab.optimizers import ScaledLBFGS
 
@@ -35,9 +36,9 @@ def search_rate(case: Case, stride: float, factor: float | None = None) -> Trial
 
 def gentler_steps(case: Case) -> Iterator[Changes]:
     """A lower rate; and for training, where the rate is worth keeping, warm-up and clipping."""
-    edge = case.edge(case.first_spectrum)
+    edge = case.first_edge
     guess = edge / 2 / case.lr if np.isfinite(edge) and edge <= 1.5 * case.lr else None
-    if guess and case.problem.quadratic and case.should_arrive:
+    if guess and case.is_quadratic and case.should_arrive:
         yield rate_change(case.optimizer, guess)
         return
     lower = search_rate(case, 0.1, guess)
@@ -54,7 +55,7 @@ def _warmup_and_clip(case: Case, lower: Trial | None) -> Iterator[Changes]:
     optimizer = case.optimizer
     if optimizer.has_rate and optimizer.lr_scale is None:
         yield {"warmup": max(10, int(rounded(case.trials.length / 10)))}
-    length = np.linalg.norm(case.gradient_at(case.x0).astype(float))
+    length = float(np.linalg.norm(case.gradient_at(case.x0).astype(float)))
     if optimizer.has_rate and optimizer.clip is None and 0 < length < np.inf:
         yield {"clip": rounded(length)}  # Only against gradients that grow later.
         if lower:  # So that the first step is no longer than at the rate that was stable.
@@ -64,33 +65,48 @@ def _warmup_and_clip(case: Case, lower: Trial | None) -> Iterator[Changes]:
 
 def better_conditioned(case: Case) -> Iterator[Changes]:
     """Ways to cope with curvatures far apart, the one closest to the user's own setup first."""
-    scaling, spectrum = getattr(case.problem, "scaling", None), case.first_spectrum
-    if scaling is not None and not scaling.scale:
-        yield from _with_scaled_columns(case)
+    yield from scaled_columns(case)
     if not case.should_arrive:
         if case.method:
             yield from ({"optimizer": "adam", "lr": lr} for lr in (0.01, 0.001))
         return
-    if case.method and case.problem.quadratic and spectrum and spectrum.condition_number < 1e7:
+    spectrum = case.first_spectrum
+    if case.method and case.is_quadratic and spectrum and spectrum.condition_number < 1e7:
         # A little inside the theory's best, which lies right at the edge.
         lr, beta = curvature.fastest("momentum", spectrum.bottom / 1.2, spectrum.top * 1.2)
         beta = float(f"{1 - rounded(1 - float(beta), 2):.12g}")
         yield {"optimizer": "momentum", "lr": rounded(float(lr), 2), "beta": beta}
     elif case.method == "descent" and np.isfinite(edge := case.edge(spectrum)):
-        lr = min(
-            case.lr, edge / 2, case.edge(case.last_spectrum) / 2 if case.run.is_healthy else edge
-        )
+        lr = min(case.lr, edge / 2, case.last_edge / 2 if case.run.is_healthy else edge)
         yield {"optimizer": "momentum", "lr": rounded(lr), "beta": 0.9}
     if not isinstance(case.optimizer, ScaledLBFGS):
         yield {"optimizer": "lbfgs"}
 
 
-def _with_scaled_columns(case: Case) -> Iterator[Changes]:
+def with_arrival(case: Case, finding: Finding) -> Finding:
+    """If a better rate is not enough, the finding with a fix that goes further."""
+    fix, reason = finding.fix, finding.reason
+    if fix and (fix.has_arrived or not case.should_arrive):
+        return finding
+    other = case.first_fix(better_conditioned(case))
+    if not other or (fix and not other.has_arrived):
+        return finding
+    if fix:
+        reason += f" {fix.in_words().removesuffix('.')}, and is still on its way."
+    return Finding(finding.cause, reason, other)
+
+
+def scaled_columns(case: Case) -> Iterator[Changes]:
+    """For a table that was fitted with `scale=False`, and suffers from it."""
+    scaling = getattr(case.problem, "scaling", None)
+    blame = curvature.blame(case.problem) if scaling and not scaling.scale else None
+    if not (blame and blame.scaling_helps):
+        return
     scaled: Changes = {"scale": True}
     if case.method and (probe := case.trials.run(scaled, steps=0)):
         edge = case.edge(Case(probe.outcome).first_spectrum)
         if np.isfinite(edge):
-            yield scaled | {"lr": rounded(edge / (2 if case.should_arrive else 50))}
+            yield scaled | {"lr": rounded(edge / (2 if case.should_arrive else 10))}
     yield scaled
 
 

@@ -1,6 +1,6 @@
 """Runs that are stable, but did not arrive."""
 
-import itertools
+import dataclasses
 
 import numpy as np
 
@@ -8,13 +8,15 @@ from gdlab import curvature
 from gdlab.diagnosis.case import Case
 from gdlab.diagnosis.changes import apply, rate_change, rate_in_words, rounded
 from gdlab.diagnosis.finding import Cause, Finding
-from gdlab.diagnosis.remedies import better_conditioned, gentler_steps, search_rate
-from gdlab.diagnosis.trials import ALLOWANCE_WORK, Trial, best_of, without_steps
+from gdlab.diagnosis.remedies import better_conditioned, gentler_steps, search_rate, with_arrival
+from gdlab.diagnosis.trials import ALLOWANCE_WORK, Trial, without_steps
+from gdlab.engine import Status
 from gdlab.views.summary import number
 
 ILL_CONDITIONED = 30
 ACCURACY = 1e-8
 WORTH_CHANGING = 2  # Times fewer steps.
+NEAR_THE_EDGE = 0.8
 CALMER = 0.25
 NETWORKS_NOISE = 0.05  # Of the loss that was shed: less than this is part of any training.
 STRETCHES = ((10, 10), (3, 1), (3, 3), (30, 30))  # Divide the rate, and multiply the steps, by.
@@ -22,8 +24,10 @@ STRETCHES = ((10, 10), (3, 1), (3, 3), (30, 30))  # Divide the rate, and multipl
 
 def by_theory(case: Case) -> Finding | None:
     """For descent and momentum in a bowl, the spectrum says what each remedy would buy."""
-    method, spectrum = case.method, case.last_spectrum
-    if not (method and case.should_arrive and spectrum and spectrum.top > 0):
+    method = case.method
+    if not (
+        method and case.should_arrive and (spectrum := case.last_spectrum) and spectrum.top > 0
+    ):
         return None
     bottom, top, edge = spectrum.bottom, spectrum.top, case.edge(spectrum)
 
@@ -39,19 +43,22 @@ def by_theory(case: Case) -> Finding | None:
     if is_ill and not gain > condition**0.5:
         return ill_conditioned(case)
     is_low = case.lr < best
-    if not gain >= WORTH_CHANGING or (is_low and case.lr * WORTH_CHANGING >= best):
+    is_far_off = case.lr * WORTH_CHANGING < best or case.lr > NEAR_THE_EDGE * edge
+    if not (gain >= WORTH_CHANGING and is_far_off):
         return None
-    safe = min(best, edge / 2, case.edge(case.first_spectrum) / 2)
+    safe = min(best, edge / 2, case.first_edge / 2)
     rates = [{"lr": rounded(safe * share)} for share in (1, 0.1)]
     rates = [change for change in rates if (change["lr"] > case.lr) == is_low]
-    if not case.first_fix(rates):
+    fix = case.first_fix(rates)
+    if not fix:
         return None
-    fix = case.first_fix(itertools.chain(rates, better_conditioned(case)))
     rate, where = rate_in_words(case.optimizer), case.edge_in_words(spectrum)
-    if is_low:
-        return Finding(Cause.LR_TOO_LOW, f"{rate} is too low: {where} is {number(edge, 3)}.", fix)
-    reason = f"{rate} is so near {where}, {number(edge, 4)}, that the run bounces to and fro."
-    return Finding(Cause.LR_TOO_HIGH, reason, fix)
+    reason = f"{rate} is too low: {where} is {number(edge, 3)}."
+    if not is_low:
+        reason = f"{rate} is so near {where}, {number(edge, 4)}, that the run bounces to and fro."
+    return with_arrival(
+        case, Finding(Cause.LR_TOO_LOW if is_low else Cause.LR_TOO_HIGH, reason, fix)
+    )
 
 
 def ill_conditioned(case: Case) -> Finding | None:
@@ -104,7 +111,7 @@ def _as_long_as(case: Case, probe: Trial) -> Trial | None:
 def hovering(case: Case) -> Finding | None:
     """Go on at the same rate and at a lower one: is more gained by calming down than by time?"""
     steps = min(case.run.steps, case.trials.left // 8)
-    if not case.optimizer.has_rate or steps < 20 or case.job.how.batches is not None:
+    if not case.optimizer.has_rate or steps < 20:
         return None
     same, calm = _continued(case, steps, 1), _continued(case, steps, CALMER)
     if min(len(same), len(calm)) < 4:
@@ -118,24 +125,30 @@ def hovering(case: Case) -> Finding | None:
         f"the loss hovers around {number(level)}, and falls to {number(floor)} when the run goes "
         "on at a quarter of the rate. A rate that decays would settle too."
     )
-    if not case.is_small and level - floor < NETWORKS_NOISE * shed:
+    if not case.is_solvable and level - floor < NETWORKS_NOISE * shed:
         return Finding(Cause.NONE, f"no fault was found: {_progress(case)}. By now {seen}")
     if case.job.is_noisy and level - floor < shed / 2:
         reason = f"at {rate}, the noise of its steps keeps it from settling: {seen}"
         return Finding(Cause.NOISE_FLOOR, reason, _calmer_run(case))
     fix = case.first_fix(gentler_steps(case)) or _calmer_run(case)
-    if case.should_arrive and not (fix and fix.has_arrived):
-        fix = best_of([fix, case.first_fix(better_conditioned(case))])
-    return Finding(Cause.LR_TOO_HIGH, f"{rate} is too high to settle: {seen}", fix)
+    finding = Finding(Cause.LR_TOO_HIGH, f"{rate} is too high to settle: {seen}", fix)
+    return with_arrival(case, finding)
 
 
 def _continued(case: Case, steps: int, factor: float) -> np.ndarray:
     """The loss over all rows, now and then, as the run goes on with its rate scaled."""
     records = int(np.clip(ALLOWANCE_WORK / 4 / case.objective.footprint, 8, 64))
     changes = {"steps": steps, "record_every": max(1, steps // records), "lr_factor": factor}
-    trace = case.trials.execute(apply(case.job, changes), after=case.run.outcome).trace
-    losses = np.asarray(trace.loss[0], float)[trace.steps > case.run.steps]
-    return losses[np.isfinite(losses)]
+    job = case.job
+    if job.how.batches is not None:  # The given order has run out.
+        how = job.how.replace(batches=None, batch_size=job.batch_sizes[0])
+        job = dataclasses.replace(job, how=how)
+    outcome = case.trials.execute(apply(job, changes), after=case.run.outcome)
+    assert outcome.trace is not None
+    losses = outcome.trace.loss[0, outcome.trace.steps > case.run.steps].astype(float)
+    if outcome.status[0] == Status.DIVERGED:
+        return losses[:0]
+    return np.where(np.isnan(losses), outcome.loss[0], losses)  # A run that ends stays there.
 
 
 def _calmer_run(case: Case) -> Trial | None:

@@ -9,6 +9,7 @@ from gdlab.diagnosis.finding import Cause, Finding
 from gdlab.diagnosis.remedies import nearby_starts
 from gdlab.diagnosis.unbounded import limit_along
 from gdlab.diagnosis.unstable import overflow
+from gdlab.problems.models import LinearModel
 from gdlab.views.summary import number
 
 
@@ -27,6 +28,8 @@ def at_a_minimum(case: Case) -> Finding | None:
 
 def saddle(case: Case) -> Finding | None:
     spectrum = case.last_spectrum
+    if isinstance(case.problem, LinearModel):  # It is convex, whatever rounding suggests.
+        return None
     if spectrum is None or case.shape_at(case.x) != curvature.Shape.SADDLE:
         return None
     down = spectrum.lowest_vector
@@ -38,7 +41,7 @@ def saddle(case: Case) -> Finding | None:
         reason += ": the curvature is 0 too, and there are lower points close by."
     if any(limit_along(case, case.x, way) == -np.inf for way in (down, -down)):
         return Finding(Cause.SADDLE, f"{reason} That way it falls without bound.")
-    fix = case.first_fix(nearby_starts(case, down if case.is_small else None))
+    fix = case.first_fix(nearby_starts(case, down if case.is_solvable else None))
     return Finding(Cause.SADDLE, reason, fix)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gdlab import engine
-from gdlab.diagnosis.changes import Changes, apply, in_words
+from gdlab.diagnosis.changes import Changes, apply, in_words, rounded
 from gdlab.engine import Status
 from gdlab.views.summary import count, number
 
@@ -82,7 +82,9 @@ class Trials:
         self.spent = 0
         # A fix runs as long as the run was meant to, if that is affordable, and always longer
         # than the run lasted. A probe is shorter, and only chooses what to try.
-        self.length = min(job.budget, max(self.budget // 4, math.ceil(1.25 * run.steps)))
+        self.length = min(
+            job.budget, max(int(rounded(self.budget / 4, 2)), math.ceil(1.25 * run.steps))
+        )
         self.probe_length = min(self.length, max(30, self.budget // PROBES_IN_BUDGET))
         self._done: dict[str, Trial] = {}
 
@@ -104,6 +106,8 @@ class Trials:
     def run(self, changes: Changes, steps: int | None = None) -> Trial | None:
         """The changed job from its start, or None if the budget does not allow it."""
         steps = self.length if steps is None else steps
+        if self.job.how.batches is not None and steps > len(self.job.how.batches):
+            return None
         if apply(self.job, changes).budget != steps:
             changes = changes | {"steps": steps}
         name = repr(sorted(changes.items()))
@@ -121,7 +125,7 @@ class Trials:
     def patiently(self, changes: Changes) -> Trial | None:
         """The changed job, with ten times the steps again and again while it is on its way."""
         trial, steps = self.run(changes), self.length
-        while trial and trial.status == Status.UNFINISHED and self.job.how.batches is None:
+        while trial and trial.status == Status.UNFINISHED:
             steps = max(100, 10 * steps)
             longer = trial.is_healthy and steps <= self.left / 3 and self.run(changes, steps)
             if not longer:

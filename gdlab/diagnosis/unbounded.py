@@ -23,7 +23,7 @@ PENALTY = 0.01
 
 
 def no_minimum(case: Case) -> Finding | None:
-    if case.problem.quadratic or getattr(case.problem, "l2", 0):
+    if case.problem.quadratic or getattr(case.problem, "l2", False):
         return None
     if isinstance(case.problem, LinearModel):
         return _separable(case)
@@ -39,7 +39,7 @@ def no_minimum(case: Case) -> Finding | None:
             )
             return Finding(Cause.NO_MINIMUM, reason)
         # A network that fits its rows has no minimum either, and nothing is wrong with it.
-        if limit is not None and case.is_small:
+        if limit is not None and case.is_solvable:
             reason = (
                 "the loss has no minimum this way: it falls for ever towards "
                 f"{number(round(limit, 12) + 0)} as {_way(case, direction)}."
@@ -89,7 +89,7 @@ def _directions(case: Case, x: np.ndarray) -> Iterator[np.ndarray]:
     with np.errstate(all="ignore"):
         moved = x - case.x0
     yield moved
-    if not case.is_small:
+    if not case.is_solvable:
         return
     downhill = -case.gradient_at(x)
     yield from (downhill, x)
@@ -102,7 +102,7 @@ def _directions(case: Case, x: np.ndarray) -> Iterator[np.ndarray]:
 
 def _way(case: Case, direction: np.ndarray) -> str:
     position = int(np.abs(direction).argmax())
-    if not case.is_small:
+    if not case.is_solvable:
         return "the parameters grow"
     return (
         f"{case.problem.label(position)} goes to {'-' if direction[position] < 0 else '+'}infinity"
@@ -119,12 +119,13 @@ def _separable(case: Case) -> Finding | None:
     if scout.has_arrived:
         return None
     is_complete = limit_along(case, scout.x, scout.x) is not None
-    if not (is_complete or case.shape_at(scout.x) == curvature.Shape.PLATEAU):
+    # Rows that are classified beyond doubt add no curvature, so directions go flat.
+    first, last = case.first_spectrum, Case(scout.outcome).last_spectrum
+    has_gone_flat = first and last and last.flat > first.flat
+    if not (is_complete or has_gone_flat or case.shape_at(scout.x) == curvature.Shape.PLATEAU):
         return None
-    how_far = "separable" if is_complete else "separable in some of the rows"
-    reason = (
-        f"the classes are {how_far}, so the loss has no minimum: larger weights always lower it."
-    )
+    what = "the classes are separable" if is_complete else "some rows are separable from the rest"
+    reason = f"{what}, so the loss has no minimum: larger weights always lower it."
     return Finding(Cause.NO_MINIMUM, reason, case.first_fix(_penalties(case)))
 
 

@@ -1,12 +1,15 @@
 """Runs that diverge or cycle."""
 
+import itertools
+
 import numpy as np
 
 from gdlab.diagnosis.breakdown import Breakdown
 from gdlab.diagnosis.case import Case
 from gdlab.diagnosis.changes import rate_in_words
 from gdlab.diagnosis.finding import Cause, Finding
-from gdlab.diagnosis.remedies import better_conditioned, gentler_steps, nearby_starts
+from gdlab.diagnosis.operations import LOG_OF_ZERO
+from gdlab.diagnosis.remedies import gentler_steps, nearby_starts, scaled_columns, with_arrival
 from gdlab.engine import Status
 from gdlab.views.summary import number
 
@@ -30,14 +33,31 @@ def overflow(case: Case) -> Finding | None:
     return Finding(Cause.PRECISION, reason, trial)
 
 
+def certainty(case: Case, breakdown: Breakdown) -> Finding | None:
+    """Training went well, until a probability was so near 0 or 1 that it was rounded to it."""
+    if not (breakdown.operation.startswith(LOG_OF_ZERO) and case.problem.data):
+        return None
+    if not breakdown.last_loss < case.run.first_loss:
+        return None
+    reason = (
+        f"the loss had fallen to {number(breakdown.last_loss)} when a value was rounded to exactly 0, as "
+        "a probability is once a model grows sure. Compute the loss from the logits, with "
+        "log_sigmoid, log_softmax or one of Optax's cross-entropies."
+    )
+    return Finding(Cause.PRECISION, reason)
+
+
 def undefined_gradient(case: Case, breakdown: Breakdown) -> Finding | None:
-    if breakdown.first != "gradient":
+    has_climbed = breakdown.last_loss - case.run.first_loss > abs(case.run.first_loss)
+    if breakdown.first != "gradient" or has_climbed:
         return None
     reason = (
         "the loss is finite but its gradient is not, and no rate can mend that. A square root, a "
         "norm or a fractional power has no derivative at 0: add a small number inside it, as in "
-        "sqrt(s + 1e-12). jnp.where does not hide such a branch from the gradient."
+        "sqrt(s + 1e-12)."
     )
+    if "select_n" in case.objective.loss.graph.primitives:
+        reason += " jnp.where does not hide such a branch from the gradient."
     return Finding(Cause.BAD_GRADIENT, reason, case.first_fix(nearby_starts(case)))
 
 
@@ -46,7 +66,7 @@ def undefined_start(case: Case, breakdown: Breakdown) -> Finding | None:
         return None
     reason = "the loss is not finite at the start, so no rate can help. Start where it is defined."
     ones = [{"start": [value] * case.x0.size} for value in (1.0, 0.5, 0.0)]
-    starts = [*nearby_starts(case), *(ones if case.is_small else [])]
+    starts = [*nearby_starts(case), *(ones if case.is_solvable else [])]
     defined = (s for s in starts if np.isfinite(case.loss_at(np.array(s["start"]))))
     return Finding(Cause.UNKNOWN, reason, case.first_fix(defined))
 
@@ -54,7 +74,7 @@ def undefined_start(case: Case, breakdown: Breakdown) -> Finding | None:
 def wrong_gradient(case: Case) -> Finding | None:
     """A gradient that points the wrong way, as one with a custom rule or stop_gradient can."""
     gradient = case.gradient_at(case.x0).astype(float)
-    length = np.linalg.norm(gradient)
+    length = float(np.linalg.norm(gradient))
     if not 0 < length < np.inf:
         return None
     steps = DIFFERENCE_STEPS * (np.linalg.norm(case.x0) or 1)
@@ -78,7 +98,7 @@ def above_the_edge(case: Case) -> str | None:
     if not case.method:
         return None
     is_local = case.run.status != Status.DIVERGED and (
-        case.run.is_healthy or case.lr >= case.edge(case.last_spectrum)
+        case.run.is_healthy or case.lr >= case.last_edge
     )
     spectrum = case.last_spectrum if is_local else case.first_spectrum
     edge = case.edge(spectrum)
@@ -95,24 +115,17 @@ def above_the_edge(case: Case) -> str | None:
 def rate_too_high(case: Case) -> Finding | None:
     """Either theory or a trial with gentler steps has to show it."""
     reason = above_the_edge(case)
-    fix = case.first_fix(gentler_steps(case))
+    fix = case.first_fix(
+        itertools.chain(scaled_columns(case) if reason else (), gentler_steps(case))
+    )
     if not (reason or fix):
         return None
-    reason = reason or _too_high_by_trial(case)
-    if not fix or (case.should_arrive and not fix.has_arrived):
-        other = case.first_fix(better_conditioned(case))
-        if other and other.has_arrived and fix:
-            reason += (
-                f" Gentler steps are stable, but leave the loss at {number(fix.loss)} after "
-                f"{fix.steps:,} of them."
-            )
-        fix = other if other and (other.has_arrived or not fix) else fix
-    return Finding(Cause.LR_TOO_HIGH, reason, fix)
+    return with_arrival(case, Finding(Cause.LR_TOO_HIGH, reason or _too_high_by_trial(case), fix))
 
 
 def leaves_the_domain(case: Case, breakdown: Breakdown) -> Finding | None:
     """The way down leads out of where the loss is defined, however gently it is taken."""
-    if breakdown.first != "loss" or not case.run.loss < case.run.first_loss:
+    if breakdown.first != "loss" or not breakdown.last_loss < case.run.first_loss:
         return None
     reason = (
         "the loss falls right up to the border of where it is defined, and gentler steps cross "
@@ -133,7 +146,7 @@ def _too_high_by_trial(case: Case) -> str:
     reason = f"{rate} is too high"
     if run.first_loss < run.loss < np.inf:
         reason += f": the loss went from {number(run.first_loss)} to {number(run.loss)}"
-    if case.run.status != Status.DIVERGED or np.isinf(edge := case.edge(case.first_spectrum)):
+    if case.run.status != Status.DIVERGED or np.isinf(edge := case.first_edge):
         return reason + "."
-    steeper = "single batches are" if case.problem.quadratic else "further on the loss is"
+    steeper = "single batches are" if case.is_quadratic else "further on the loss is"
     return f"{reason}. The edge at the start is {number(edge, 3)}, but {steeper} steeper."

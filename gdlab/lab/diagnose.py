@@ -4,7 +4,7 @@ from typing import Any
 
 from gdlab.diagnosis import Case, Cause, investigate
 from gdlab.errors import InputError
-from gdlab.lab.minimize import Run
+from gdlab.lab.minimize import Run, partial_result
 from gdlab.lab.result import Result
 from gdlab.views.summary import Summary
 
@@ -54,4 +54,5 @@ class Diagnosis(Result):
 def diagnose(run: Run) -> Diagnosis:
     if not isinstance(run, Run):
         raise InputError(f"Only a Run can be diagnosed, not a {type(run).__name__}.")
-    return Diagnosis(run)
+    with partial_result(lambda trial: run):
+        return Diagnosis(run)
