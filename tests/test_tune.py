@@ -236,6 +236,7 @@ def test_progress_rises_and_an_interrupt_keeps_the_rounds_so_far():
         (Shrinking, {}, "Give power a value"),
         (optax.lbfgs, {"memory_size": (2, 9)}, "cannot be searched"),
         (lambda lr: gd.Adam(lr), {}, "functools.partial"),
+        (lambda lr: optax.sgd(optax.warmup_cosine_decay_schedule(0, lr, 5, 9)), {}, "lr_scale"),
     ],
 )
 def test_bad_input_is_refused(optimizer, keywords, message):

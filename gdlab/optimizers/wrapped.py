@@ -51,7 +51,9 @@ class FromOptax(Optimizer):
         if self.is_ready_made:
             return "optax chain"
         name = getattr(self.source, "__name__", "optimizer").replace("<lambda>", "optax chain")
-        return f"optax.{name}" if self._is_from_optax() else name
+        if not self._is_from_optax():
+            return name
+        return f"optax.contrib.{name}" if ".contrib." in self.source.__module__ else f"optax.{name}"
 
     @property
     def hyperparameters(self) -> dict[str, Any]:
@@ -133,7 +135,13 @@ class FromOptax(Optimizer):
         """Optax's own object, for these settings."""
         if self.is_ready_made:
             return self.source
-        made = self.source(**{_keyword(self.source, k): v for k, v in self.settings.items()})
+        try:
+            made = self.source(**{_keyword(self.source, k): v for k, v in self.settings.items()})
+        except jax.errors.TracerBoolConversionError as error:
+            raise InputError(
+                f"{self.name} branches on its rate, as some schedules do on their peak. Give the "
+                "schedule a peak of 1, and pass it to gdlab as lr_scale."
+            ) from error
         if not is_transformation(made):
             raise InputError(
                 f"{self.name} must return an Optax optimizer, not {type(made).__name__}. To fix a "

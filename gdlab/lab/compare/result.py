@@ -77,8 +77,8 @@ class Comparison(Result):
         return pd.concat(histories, ignore_index=True)[["optimizer", "run", "step", "loss"]]
 
     def summary(self) -> Summary:
-        job, rows = self._job, self.table.sort_values("rank", kind="stable")
         score = "validation_loss" if self.problem.validation else "loss"
+        job, rows = self._job, self.table.sort_values(["rank", score])
         shown = rows[["rank", "optimizer"]].copy()
         shown[score.replace("_", " ")] = _distinct(rows[score].tolist(), 6)
         if self._units > 1:

@@ -50,8 +50,9 @@ def figures(entrant: Entrant, units: int, target: float | None) -> dict[str, Any
 def _arrivals(outcome: Outcome, target: float | None) -> tuple[Any, Any, Any]:
     """For each run: whether it met the target, and its steps and gradients by then."""
     job, trace = outcome.job, outcome.trace
-    if target is not None and job.has_batches and trace is not None:
-        # Read from the curves, since testing each step would cost a pass over all the rows.
+    curves_are_exact = job.how.record_every == 1 and (outcome.evaluations == outcome.steps).all()
+    # With minibatches, testing each step would cost a pass over all the rows.
+    if target is not None and trace is not None and (curves_are_exact or job.has_batches):
         is_there = np.column_stack([trace.loss, outcome.loss]) <= target
         steps = np.minimum(np.r_[trace.steps, job.budget][is_there.argmax(axis=1)], outcome.steps)
         evaluations = np.round(steps * outcome.evaluations / np.maximum(outcome.steps, 1))

@@ -89,11 +89,13 @@ class Tuning(Result):
                 facts["validation loss"] = number(top.score)
             facts["loss"] = number(top.loss) + (trials and f" ({trials})")
             facts["status"] = (
-                f"{top.status} after {top.steps:,.6g} of {self._ledger.job.budget:,} steps"
+                f"{top.status} after {top.steps:,.0f} of {self._ledger.job.budget:,} steps"
             )
         if self.lr_range:
             name, (low, high) = search.space.names[0], self.lr_range
-            facts["nearly as good"] = f"{name} from {number(low)} to {number(high)}"
+            facts["nearly as good"] = (
+                f"{name} from {number(low)} to {number(high)}" if low < high else "no other rate"
+            )
             last = number(self._rate(-1))
             facts["divergence"] = (
                 f"from {name} {number(self.diverges_at)}"
@@ -151,6 +153,8 @@ class Tuning(Result):
         notes, top = [], self.table.iloc[0]
         if self.measure == "steps" and np.isinf(top.score):
             notes.append("No setting reached the goal every time; this one came nearest.")
+        if top.status in ("stalled", "cycling"):
+            notes.append(f"Even the best run is {top.status}, not at a minimum: diagnose it.")
         if self.lr_range and self.lr_range[0] == self.lr_range[1]:
             notes.append("The rates next to the best do clearly worse, so its lead is fragile.")
         for axis in self._search.space.ranges:
