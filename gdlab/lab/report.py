@@ -8,17 +8,20 @@ import gdlab
 from gdlab.engine import How, Job, Status
 from gdlab.lab import figures
 from gdlab.lab.figures import explorer
+from gdlab.lab.figures.terrain import work_of
 from gdlab.lab.minimize import Run
 from gdlab.lab.result import Result
 from gdlab.optimizers import SGD
 from gdlab.views import files
 from gdlab.views.explorer import Explorer
 from gdlab.views.page import page
+from gdlab.views.summary import Summary
 
 # These hold what is already known. The rest take runs again, so a slow problem goes without.
 FREE_KINDS = {"fit", "spectrum", "steps", "final_loss", "map", "basins", "rates", "race"}
 RECORDED_KINDS = {"loss", "path", "gradient"}
 MOST_REPLAY_WORK = 3e8  # Steps, times the numbers computed for one loss.
+PASSES_TO_DIAGNOSE = 300
 
 
 def page_of(result: Result, command: str | None) -> str:
@@ -48,16 +51,19 @@ def _has_rate(run: Run) -> bool:
     return run.optimizer.has_rate
 
 
-def _is_cheap(run: Run) -> bool:
+def _is_cheap(run: Run, passes: int = 0) -> bool:
+    """Whether it is quick to take the run again, with this many more passes over all rows."""
     share = run.job.batch_sizes[0] / run.problem.rows if run.job.has_batches else 1
-    return run.steps * share * run.job.objective.footprint <= MOST_REPLAY_WORK
+    return (run.steps * share + passes) * work_of(run.job) <= MOST_REPLAY_WORK
 
 
-def _diagnosis(result: Result, run: Run | None) -> Any:
+def _diagnosis(result: Result, run: Run | None) -> Summary | None:
     """Of a run or a fit, and of a sweep in which even the best run ended badly."""
     if run is None or not isinstance(result, Run | gdlab.Fit | gdlab.Sweep):
         return None
     if run.status in (Status.CONVERGED, Status.REACHED):
+        return None
+    if run.status == Status.UNFINISHED and not _is_cheap(run, PASSES_TO_DIAGNOSE):
         return None
     return run.diagnose().summary()
 

@@ -54,6 +54,12 @@ class Terrain:
         return int(np.clip(np.sqrt(SURVEY_WORK / self.objective.footprint), *SIDES))
 
 
+def work_of(job: Job) -> int:
+    """For one loss over all rows. Where rows come in blocks, the footprint counts only one."""
+    rows = max((len(array) for array in jax.tree.leaves(job.objective.rows)), default=0)
+    return max(job.objective.footprint, rows * min(job.problem.layout.size, 1000))
+
+
 def known_minimum(problem: Problem) -> np.ndarray | None:
     optimum = problem.optimum
     return None if optimum is None else np.asarray(problem.layout.flatten(optimum), float)
