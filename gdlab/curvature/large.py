@@ -20,7 +20,6 @@ from gdlab.curvature.probe import Probe
 from gdlab.curvature.smooth import small_moves
 from gdlab.curvature.verdicts import Shape, Verdicts
 
-SCREENING_STEPS = 40
 BALANCING_ROUNDS = 24
 MOST_SOLVER_STEPS = 2000
 MOST_SOLVER_WORK = 2**33
@@ -31,41 +30,6 @@ class Undecided(Exception):
 
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
-
-
-def plain_slopes(probe: Probe, points: Points) -> np.ndarray:
-    """An error above the accepted one where a few products show that; elsewhere zero.
-
-    Each step of conjugate gradients is longer than the last and shorter than Newton's. So once it
-    leaves the accepted radius, with the loss still falling, the minimum is outside too.
-    """
-    n, d = points.x.shape
-    size = length(np.maximum(np.abs(points.x), points.start))
-    radius, error = 2 * points.accept * size, np.zeros(n)
-    step, stiffest = np.zeros((n, d)), np.zeros(n)
-    residual, direction = -points.gradient, -points.gradient
-    live = np.flatnonzero((length(residual) > 0) & (radius > 0))
-    for _ in range(min(d // 4, SCREENING_STEPS)):
-        if not live.size:
-            break
-        unit = direction[live] / length(direction[live])[:, None]
-        product = probe(points.x[live], unit).product
-        curvature, before = dot(unit, product), dot(residual[live], residual[live])
-        stiffest[live] = np.fmax(stiffest[live], length(product))
-        advance = np.where(curvature > 0, dot(residual[live], unit) / curvature, size[live])
-        step[live] += advance[:, None] * unit
-        residual[live] -= advance[:, None] * product
-        after = dot(residual[live], residual[live])
-        direction[live] = residual[live] + (after / before)[:, None] * direction[live]
-        live = live[(length(step[live]) <= radius[live]) & (after > 0)]
-    out = np.flatnonzero(length(step) > radius)
-    if out.size:
-        unit = step[out] / length(step[out])[:, None]
-        slope = dot(probe(points.x[out] + radius[out, None] * unit).gradient, unit)
-        root = np.sqrt(stiffest[out])[:, None]
-        falls = out[slope < -NOISE_MARGIN * (points[out].rounding(root) * root)[:, 0]]
-        error[falls] = length(step[falls]) / size[falls]
-    return error
 
 
 def judge_large(probe: Probe, point: Points) -> Verdicts:
@@ -82,7 +46,7 @@ def _error(probe: Probe, point: Points) -> float:
     if not root.any():
         raise Undecided(Shape.UNKNOWN)
     scale = np.where(root > 0, root, root.max())
-    most_steps = int(np.clip(MOST_SOLVER_WORK // probe.footprint, 100, MOST_SOLVER_STEPS))
+    most_steps = int(np.clip(MOST_SOLVER_WORK // probe.cost, 100, MOST_SOLVER_STEPS))
 
     def product(v: np.ndarray, move: np.ndarray | float = 0.0) -> np.ndarray:
         return probe(x + move, v / scale).product / scale
@@ -111,16 +75,18 @@ def _error(probe: Probe, point: Points) -> float:
         return error
 
     # Solving H v = H test meets any downward curvature, and leaves the flat part of the test.
-    test = scatter(1, len(x))[0]
-    image = product(test)
-    precise = 64 * eps * length(image)
-    flat = test - solve(image, precise)
+    # Beside an inflection rounding hides the slope, so curvature that slight counts as flat.
+    flat = test = scatter(1, len(x))[0]
+    slight = 8 * eps**0.5
+    for _ in range(2):  # The second round sheds what the solver left of the curved part.
+        flat = flat / (length(flat) or 1)
+        flat = flat - solve(product(flat), slight)
     ahead = np.nan_to_num(step * scale / np.abs(step * scale).max())
     for v, move in ((test, moves[0]), (test, 4 * step), (ahead, 4 * step)):
-        change = solve(product(v, move) - product(v), precise)
+        change = solve(product(v, move) - product(v), slight * max(1, eps**0.5 * length(v)))
         if not np.abs(change).max() <= MOST_BEND:
             raise Undecided(Shape.UNKNOWN)
-    if np.abs(flat).max() > 0.01:
+    if length(flat) > 0.05:
         _check_straight_valley(probe, point, flat / scale, root)
     return error
 
@@ -129,6 +95,8 @@ def _check_straight_valley(probe: Probe, point: Points, flat: np.ndarray, root: 
     """The gradient must follow the model along a flat direction, however far."""
     x, eps = point.x[0], point.eps
     flat = flat / np.abs(flat).max()
+    if dot(flat, probe(x, flat).product) < -64 * eps * length(flat * root) ** 2:
+        raise Undecided(Shape.SADDLE)
     extent = max(np.abs(x).max(), point.start.max()) or 1.0
     for distance in np.outer(extent * np.geomspace(1e-3, 1e3, 7), [1, -1]).ravel():
         move = probe.rounded(x + distance * flat) - x

@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from gdlab.curvature.large import judge_large, plain_slopes
+from gdlab.curvature.large import judge_large
 from gdlab.curvature.newton import Points, dot
 from gdlab.curvature.probe import Probe
 from gdlab.curvature.quadratic import Bowl
+from gdlab.curvature.screening import plain_plateaus, plain_slopes
 from gdlab.curvature.smooth import judge_smooth
 from gdlab.curvature.spectra import MOST_DENSE, MOST_DENSE_IF_CHEAP
-from gdlab.curvature.verdicts import Verdicts
+from gdlab.curvature.verdicts import Shape, Verdicts
 from gdlab.problems.objective import Objective
 
 NUMBERS_AT_ONCE = 2**18
@@ -27,7 +28,7 @@ def verify(
     x0, verdicts = np.broadcast_to(x0, x.shape), Verdicts.unknown(n)
     with np.errstate(all="ignore"):
         bowl = Bowl(probe, d, accept) if quadratic and d <= MOST_DENSE_IF_CHEAP else None
-        at_once = int(np.clip(NUMBERS_AT_ONCE // d, 1, POINTS_AT_ONCE))
+        at_once = min(1 + NUMBERS_AT_ONCE // d, POINTS_AT_ONCE)
         for first in range(0, n, at_once):
             some = slice(first, first + at_once)
             verdicts.put(some, _judge(probe, x[some].astype(float), x0[some], accept, bowl))
@@ -53,7 +54,26 @@ def _judge(
         verdicts.put(todo, judge_smooth(probe, points, hessian))
     else:
         verdicts.put(todo, _judge_screened(probe, points))
+    if bowl is None:
+        _check_vanished(probe, x, x0, loss, accept, verdicts)
     return verdicts
+
+
+def _check_vanished(
+    probe: Probe, x: np.ndarray, x0: np.ndarray, loss: np.ndarray, accept: float, verdicts: Verdicts
+) -> None:
+    """A parameter that is tiny beside its start may still make nearly all of the loss, and so hide
+    a slope in the others. The point must then be a minimum with that parameter at zero too."""
+    vanished = (x != 0) & (np.abs(x) <= accept * np.abs(x0))
+    rows = np.flatnonzero((verdicts.shape == Shape.MINIMUM) & vanished.any(axis=1))
+    if rows.size:
+        zeroed = np.where(vanished[rows], 0, x[rows])
+        left = np.abs(probe(zeroed).loss)
+        hides = (left > 0) & (left < probe.eps * np.abs(loss[rows]))
+        if hides.any():
+            rows, start = rows[hides], np.where(vanished[rows], 0, x0[rows])[hides]
+            again = _judge(probe, zeroed[hides], start, accept, None)
+            verdicts.refuse(rows[again.shape != Shape.MINIMUM], Shape.SLOPE)
 
 
 def _judge_screened(probe: Probe, points: Points) -> Verdicts:
@@ -61,6 +81,10 @@ def _judge_screened(probe: Probe, points: Points) -> Verdicts:
     error = plain_slopes(probe, points)
     verdicts = Verdicts.by_error(error, points.accept)
     todo = np.flatnonzero(error <= points.accept)
+    if todo.size:
+        is_plateau = plain_plateaus(probe, points[todo])
+        verdicts.refuse(todo[is_plateau], Shape.PLATEAU)
+        todo = todo[~is_plateau]
     at_once = max(1, NUMBERS_AT_ONCE // (d * d))
     for first in range(0, len(todo), at_once):
         some = todo[first : first + at_once]

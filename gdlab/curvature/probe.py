@@ -9,7 +9,7 @@ import numpy as np
 from gdlab.problems.objective import Objective, precision
 
 NUMBERS_A_CALL = 2**19  # What one call computes, so that it stays near the cache.
-BATCH_SIZES = (32, 2048)  # Few, since each is compiled.
+CHEAP = 2**11
 KEPT_ON_DEVICE_FROM = 2**14
 
 
@@ -25,10 +25,15 @@ class Probe:
     def __init__(self, objective: Objective, x: np.ndarray) -> None:
         self.dtype = np.dtype("float32" if x.dtype == np.float32 else "float64")
         self.eps = float(np.finfo(self.dtype).eps)
-        self.footprint = objective.footprint + x.shape[-1]
-        most = max(1, NUMBERS_A_CALL // self.footprint)
-        self._sizes = [min(size, most) for size in BATCH_SIZES]
-        if objective.footprint > KEPT_ON_DEVICE_FROM:
+        computed = objective.footprint + x.shape[-1]
+        read = sum(
+            leaf.size for leaf in jax.tree.leaves((objective.rows, objective.loss.constants))
+        )
+        self.cost = computed + read
+        # Two batch sizes, since each is compiled. Padding the small one must cost next to nothing.
+        large = min(NUMBERS_A_CALL // computed, max(32, 8 * NUMBERS_A_CALL // self.cost), 2048)
+        self._sizes = 32 if self.cost <= CHEAP else 1, max(large, 1)
+        if self.cost > KEPT_ON_DEVICE_FROM:
             with precision(self.dtype):
                 objective = jax.device_put(objective)
         self._objective = objective

@@ -40,7 +40,7 @@ def judge_rays(probe: Probe, points: Points, model: Model, sizes: np.ndarray) ->
         some = slice(first, first + at_once)
         distances, relative = _ladders(points[some], model[some], sizes[some], rays[some])
         walk = _walk(probe, points[some], model[some], sizes[some], rays[some], distances)
-        verdicts.put(some, _read(walk, relative, points.accept, soft.shape[1], d))
+        verdicts.put(some, _read(walk, relative, points, soft.shape[1]))
     return verdicts
 
 
@@ -52,12 +52,13 @@ def _rays(probe: Probe, points: Points, model: Model, soft: np.ndarray) -> np.nd
         leads = np.stack([points.x * model.scale**2, points.gradient], axis=1) @ soft.mT
         leads /= largest(np.abs(leads))[..., None]
         leads = np.where(np.isfinite(leads), leads, 1.0)
-        fixed = np.random.default_rng(0).normal(size=(RANDOM_RAYS, count))
-        if count <= MOST_AXES:
-            fixed = np.concatenate([np.eye(count), fixed])
-        mixes = np.broadcast_to(fixed, (n, *fixed.shape))
-        lowest = _lowest_mixes(probe, points, soft, mixes[:, -SEARCHED_RAYS:])
-        soft = np.concatenate([mixes, leads, lowest], axis=1) @ soft
+        random = np.tile(np.random.default_rng(0).normal(size=(RANDOM_RAYS, count)), (n, 1, 1))
+        if count > MOST_AXES:  # So many can only be confirmed as flat, which any one mix shows.
+            mixes = [random[:, :1], leads[:, :1]]
+        else:
+            lowest = _lowest_mixes(probe, points, soft, random[:, :SEARCHED_RAYS])
+            mixes = [np.tile(np.eye(count), (n, 1, 1)), random, leads, lowest]
+        soft = np.concatenate(mixes, axis=1) @ soft
     soft = soft / largest(np.abs(soft))[..., None]
     return np.concatenate([soft, -soft], axis=1)
 
@@ -133,7 +134,9 @@ def _walk(
     return Walk(np.where(is_flat, 0, slope), np.where(is_level, 0, height))
 
 
-def _read(walk: Walk, relative: np.ndarray, accept: float, soft: int, d: int) -> Verdicts:
+def _read(walk: Walk, relative: np.ndarray, points: Points, soft: int) -> Verdicts:
+    accept, d = points.accept, points.x.shape[1]
+
     def at(values: np.ndarray, rung: np.ndarray) -> np.ndarray:
         return np.take_along_axis(values, np.minimum(rung, RUNGS - 1)[..., None], -1)[..., 0]
 
@@ -151,7 +154,9 @@ def _read(walk: Walk, relative: np.ndarray, accept: float, soft: int, d: int) ->
     falls = falling.any(axis=-1)
     last_fall = RUNGS - 1 - first(falling[..., ::-1])
     errors = np.where(falls, at(relative, np.maximum(last_fall, 0) + 1), 0)
-    errors[falls & (last_fall == RUNGS - 1)] = np.inf
+    # A fall that is only lost in the noise has not ended.
+    is_lost = (turn > last_fall + 3) & (errors > points.eps**0.5)
+    errors[falls & (is_lost | (last_fall == RUNGS - 1))] = np.inf
     verdicts = Verdicts.by_error(errors.max(axis=1), accept)
     is_minimum = verdicts.shape == Shape.MINIMUM
 

@@ -55,7 +55,7 @@ def spectrum(
     probe, d = Probe(objective, x), len(x)
     scale = np.ones(d) if preconditioner is None else np.asarray(preconditioner, float) ** -0.5
     with np.errstate(all="ignore"):
-        if d <= MOST_DENSE or (d <= MOST_DENSE_IF_CHEAP and d * probe.footprint < MOST_DENSE_WORK):
+        if d <= MOST_DENSE or (d <= MOST_DENSE_IF_CHEAP and d * probe.cost < MOST_DENSE_WORK):
             matrix = probe.with_hessians(x).product
             return dense_spectrum(matrix * scale * scale[:, None], probe.eps)
         values, vectors = _lanczos(lambda v: scale * probe(x, scale * v).product, d, probe.eps)

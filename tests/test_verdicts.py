@@ -1,0 +1,97 @@
+# ruff: noqa: E501  (a case a line)
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.optimize import least_squares
+
+import gdlab as gd
+
+
+def status(loss, x0, lr=0.1):
+    return gd.minimize(gd.Problem(loss, x0), gd.SGD(lr)).status
+
+
+def test_one_sweep_converges_cycles_and_diverges():
+    table = gd.sweep(gd.Problem(lambda x: x**2 / 2, 1.0), gd.SGD(lr=[1, 2, 2.5])).table
+    assert list(table.status) == ["converged", "cycling", "diverged"]
+    assert table.steps[0] == 1
+
+
+def test_large_column_fits_by_default_and_diverges_unscaled():
+    x = np.arange(1000.0, 3001, 500)
+    table = pd.DataFrame({"area": x, "price": 50 + 0.2 * x})
+    np.testing.assert_allclose(gd.fit(table, "price").coefficients, [50, 0.2])
+    unscaled = gd.fit(table, "price", scale=False, optimizer=gd.SGD(0.01))
+    assert unscaled.run.status == "diverged"
+    explanation = gd.explain(unscaled.problem)
+    assert explanation.max_lr == pytest.approx(2.2e-7, rel=0.02)
+    assert explanation.blame.culprits == ["area"]
+
+
+def test_a_gradient_that_fell_by_1e14_is_not_enough():
+    found = status(lambda p: 1e12 * (p[0] - 1) ** 2 + 1e-3 * (p[1] - 5) ** 2, [0, 0], lr=5e-13)
+    assert found in ("unfinished", "stalled")
+
+
+def test_singular_and_indefinite_points():
+    assert status(lambda p: p[0] ** 2 - p[1] ** 2, [1, 0]) == "stalled"
+    assert status(lambda x: x**4, 0.0) == "converged"
+    assert status(lambda x: -(x**4), 0.0) == "stalled"
+    assert status(lambda p: (p[0] * p[1] - 1) ** 2, [0.5, 1]) == "converged"
+    assert status(lambda w: jnp.linalg.norm(w) ** 2, [0, 0]) == "diverged"
+
+
+@pytest.mark.parametrize("optimizer", [None, gd.SGD(1e6)])
+def test_separable_classes_never_converge(optimizer):
+    run = gd.minimize(gd.logistic([-2, -1, 1, 2], [0, 0, 1, 1]), optimizer)
+    assert run.status in ("unfinished", "stalled")
+
+
+@pytest.mark.parametrize("optimizer", [gd.SGD, gd.Adam, None])
+def test_converged_means_arrived_however_the_problem_is_scaled(optimizer):
+    random, arrivals = np.random.default_rng(0), 0
+    for trial in range(20):
+        scales = 10 ** random.uniform(-8, 8, 1 if trial % 2 else 3) * np.ones(3)
+        height = 10 ** random.uniform(-8, 8, 1)
+        shift = height * 10 ** random.uniform(-3, 9)
+        mixing = np.linalg.qr(random.normal(size=(3, 3)))[0] * random.uniform(0.5, 1, 3)
+        centre = random.uniform(0.5, 2, 3)
+
+        def loss(x, scales=scales, height=height, shift=shift, mixing=mixing, centre=centre):
+            u = (x / scales - centre) @ mixing
+            return height * jnp.sum(jnp.sqrt(1 + u**2) + u**2 / 2) + shift
+
+        problem = gd.Problem(loss, (centre + random.normal(size=3)) * scales)
+        rates = {gd.SGD: scales.min() ** 2 / height[0] / 2, gd.Adam: scales.min() / 10}
+        run = gd.minimize(problem, optimizer and optimizer(rates[optimizer]))
+        distance = np.abs(run.x / scales / centre - 1).max()
+        assert distance < 1e-7 if run.status == "converged" else distance > 1e-15
+        arrivals += run.status == "converged"
+    assert arrivals >= (3 if optimizer is gd.Adam else 10)
+
+
+CURVES = {
+    "saturation": (lambda b, t: b[0] * (1 - jnp.exp(-b[1] * t)), [240, 5.5e-4], (70, 760), [500, 1e-4]),
+    "thermistor": (lambda b, t: b[0] * jnp.exp(b[1] / (t + b[2])), [5.6e-3, 6181, 345], (50, 125), [0.02, 4000, 250]),
+    "ageing": (lambda b, t: b[0] - b[1] * jnp.exp(b[2] * t), [2.6, 2e-7, 0.058], (180, 275), [2.5, 1e-7, 0.06]),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", CURVES)
+def test_a_converged_curve_fit_cannot_be_improved(name):
+    curve, truth, span, start = CURVES[name]
+    t = np.linspace(*span, 20)
+    with jax.enable_x64(True):
+        y = np.asarray(curve(truth, t)) * np.random.default_rng(0).normal(1, 1e-3, 20)
+    problem = gd.Problem(lambda b, t, y: jnp.mean((curve(b, t) - y) ** 2), start, data=(t, y))
+    run = gd.minimize(problem)
+    assert run.status == "converged"
+    with jax.enable_x64(True):
+        polished = least_squares(
+            jax.jit(lambda b: curve(b, t) - y), run.x, x_scale="jac", gtol=None
+        )
+    assert np.mean(polished.fun**2) == pytest.approx(run.loss, rel=1e-9)
+    for steps in (2, 8):
+        assert gd.minimize(problem, steps=steps).status != "converged"
