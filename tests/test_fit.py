@@ -183,6 +183,12 @@ def test_a_constant_column_is_left_out_and_named():
     assert "c (constant)" in repr(fit)
 
 
+def test_an_optimum_at_zero_is_converged():
+    fit = gd.fit({"x": [-1, 0, 1], "y": [1, -2, 1]}, "y")
+    assert (fit.status, fit.usable) == ("converged", True)
+    np.testing.assert_allclose(fit.coefficients, 0, atol=1e-15)
+
+
 def test_no_feature_leaves_the_mean():
     assert gd.fit({"y": [1, 2, 6]}, "y").predict({"other": [0]}) == pytest.approx([3])
 

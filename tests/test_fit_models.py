@@ -138,6 +138,21 @@ def test_formula_tells_columns_from_parameters():
     assert fit.coefficients.to_dict() == pytest.approx({"k": 2, "V": 3})
 
 
+def test_formula_names_the_features_that_it_does_not_use():
+    table = pd.DataFrame({"x": [1, 4, 9], "z": [1, None, 0], "y": [2, 8, 18]})
+    fit = gd.fit(table, "y", table.columns[:2], model="a x", start=1, optimizer=gd.SGD(0.01))
+    assert (fit.rows_used, fit.left_out) == (3, {"z": "not in the formula"})
+
+
+def test_formula_from_many_starts_ends_though_some_overflow():
+    from gdlab.lab.fit import table_problem
+
+    starts = [[1, -3], [1, 1], [500, 1e-4]]
+    runs = gd.sweep(table_problem(rising(), "y", model=RISE), None, starts, steps=100)
+    assert runs.table.status.tolist() == ["diverged", "converged", "converged"]
+    np.testing.assert_allclose(runs.x[1:], [best_rise(rising(), 240, 5.5e-4)] * 2, rtol=1e-7)
+
+
 def test_formula_says_where_it_has_no_value():
     fit = gd.fit({"x": [1, 4, 9], "y": [2, 4, 6]}, "y", model="a sqrt(x)", start=1)
     table = fit.prediction_table({"x": [16, -1]})
@@ -185,6 +200,7 @@ def test_default_for_minibatches_comes_close(size):
     fit = gd.fit(table, "y", batch_size=32)
     assert (fit.optimizer.name, fit.usable) == ("Adam", True)
     assert fit.gap < 1e-3 * fit.loss
+    assert 1e-3 * size < fit.optimizer.lr < 10 * size
 
 
 def test_default_for_other_losses_is_lbfgs():

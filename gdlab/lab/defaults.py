@@ -11,8 +11,9 @@ import numpy as np
 from gdlab import curvature, engine
 from gdlab.engine import How, Job
 from gdlab.optimizers import Adam, Momentum, Optimizer, ScaledLBFGS
+from gdlab.optimizers.lbfgs import MOST_PARAMETERS_RESCALED
 from gdlab.problems import Problem
-from gdlab.problems.models import LeastSquares, Network
+from gdlab.problems.models import LeastSquares, LinearModel, Network
 
 USUAL_STEPS = 1000
 MOST_NESTEROV_STEPS = 2_000_000
@@ -20,6 +21,7 @@ MOST_NESTEROV_WORK = 1e10  # Steps times the numbers in the reduced table.
 # Nesterov's error shrinks e-fold in about √(condition number) steps; float64 has 36 such folds.
 FOLDS = 60
 LBFGS_STEPS = 5000
+CONVEX_STEPS = 500  # Ample where there is a minimum. Separable classes use up any budget.
 NETWORK_STEPS = 500
 MOST_FULL_BATCH_NETWORK_ROWS = 100_000
 NETWORK_BATCH_SIZE = 256
@@ -28,6 +30,7 @@ FEWEST_ADAM_STEPS, MOST_ADAM_STEPS = 2000, 100_000
 FEWEST_PILOT_STEPS, MOST_PILOT_STEPS = 100, 1000
 PILOT_RATES = np.array([1e-3, 1e-2, 1e-1, 1.0])
 MOST_PILOT_ROUNDS = 6
+PILOT_SLACK = 0.01
 FINAL_RATE_SHARE = 1e-4
 
 
@@ -43,7 +46,8 @@ def with_default_optimizer(problem: Problem, how: How) -> tuple[Optimizer, How]:
         return tuned
     if is_network:  # Its weights are on one scale already.
         return ScaledLBFGS(rescale=False), _with_budget(how, NETWORK_STEPS)
-    return ScaledLBFGS(), _with_budget(how, LBFGS_STEPS)
+    is_easy = isinstance(problem, LinearModel) and problem.layout.size <= MOST_PARAMETERS_RESCALED
+    return ScaledLBFGS(), _with_budget(how, CONVEX_STEPS if is_easy else LBFGS_STEPS)
 
 
 def has_budget(how: How) -> bool:
@@ -77,7 +81,7 @@ def _adam(job: Job) -> tuple[Optimizer, How]:
 
 
 def _pilot_rate(job: Job) -> float:
-    """The best rate in short runs. The range moves on while the best lies at its border."""
+    """The lowest rate that does best in short runs. The range moves while that is at its border."""
     how = job.how
     steps = min(job.budget, int(np.clip(job.budget // 10, FEWEST_PILOT_STEPS, MOST_PILOT_STEPS)))
     size = None if how.batch_size is None else min(job.batch_sizes)
@@ -88,8 +92,13 @@ def _pilot_rate(job: Job) -> float:
         with engine.progress.part(0, 0, "choosing a rate"):
             outcome = engine.run(Job(job.problem, Adam(rates, lr_scale=_decay(steps)), short))
         is_sound = (outcome.status != engine.Status.DIVERGED) & np.isfinite(outcome.loss)
-        losses |= zip(rates.tolist(), np.where(is_sound, outcome.loss, np.inf), strict=True)
-        best = min(sorted(losses), key=losses.__getitem__)
+        losses |= zip(
+            rates.tolist(), np.where(is_sound, outcome.loss, np.inf).tolist(), strict=True
+        )
+        # Adam recovers from almost any rate, so a higher one has to be plainly better.
+        least = min(losses.values())
+        slack = PILOT_SLACK * min(abs(least), abs(float(outcome.first_loss[0]) - least))
+        best = min(rate for rate, loss in losses.items() if not loss > least + slack)
         is_indifferent = len(set(losses.values())) == 1
         if min(losses) < best < max(losses) or is_indifferent:
             break

@@ -57,7 +57,7 @@ class CurveTerms:
             )
         if not parameters:
             raise InputError(f"The formula '{expression.text}' has no parameter to fit.")
-        unused = [name for name in offered if listed and name not in column_of.values()]
+        unused = [] if listed is None else [n for n in offered if n not in column_of.values()]
         return cls(expression, column_of, parameters, dict.fromkeys(unused, "not in the formula"))
 
     @property

@@ -38,7 +38,7 @@ def with_pilots(problem: Model, how: How, has_start: bool) -> tuple[Model, How]:
 
 
 def _stopping_early(network: Network, how: How) -> How:
-    """As many steps as served best on some of the training rows, set aside for a trial run."""
+    """The fewest steps that did about as well as any, on rows set aside for a trial run."""
     is_ample = network.rows > ROWS_A_WEIGHT * network.layout.size
     if how.has_goal or is_ample or network.rows * WATCHED_SHARE < FEWEST_ROWS_WATCHED:
         return how
@@ -46,8 +46,11 @@ def _stopping_early(network: Network, how: How) -> How:
     trial = network.replace(data=data, validation=watched)
     with engine.progress.part(0, 0, "choosing when to stop"):
         history = minimize(trial, **how.replace(record_every=STEPS_BETWEEN_LOOKS).given()).history
-    best = int(history.step[history.validation_loss.fillna(np.inf).idxmin()])
-    return how.replace(steps=max(best, STEPS_BETWEEN_LOOKS))
+    # Few rows cannot vouch for a small gain, nor for a log loss below that of one wrong row.
+    count, losses = len(watched[1]), history.validation_loss
+    good_enough = losses.min() * (1 + 0.5 / count**0.5) + (1 / count if network.classes else 0)
+    steps = int(history.step[(losses <= good_enough).idxmax()])
+    return how.replace(steps=max(steps, STEPS_BETWEEN_LOOKS))
 
 
 def _best_start(curve: Curve, seed: int) -> np.ndarray:

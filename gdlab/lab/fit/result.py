@@ -64,11 +64,14 @@ class Fit(Result):
 
     @property
     def status(self) -> Status:
-        """The run's, unless the exact solve shows that it stopped short of the optimum."""
-        how = self.run.how
-        allowed = max(10 * np.sqrt(np.finfo(self.run.job.dtype).eps), 10 * (how.tol or 0))
-        is_short = self.run.status == Status.CONVERGED and (self.distance or 0) > allowed
-        return Status.STALLED if is_short else self.run.status
+        """The run's, unless the exact solution shows otherwise."""
+        status, how, eps = self.run.status, self.run.how, np.finfo(self.run.job.dtype).eps
+        if self.distance is None or how.has_goal:
+            return status
+        if self.distance <= 16 * eps:  # The run cannot tell if the optimum is 0, as its start is.
+            return Status.CONVERGED
+        is_short = self.distance > 10 * max(eps**0.5, how.tol or 0)
+        return Status.STALLED if status == Status.CONVERGED and is_short else status
 
     @property
     def usable(self) -> bool:
