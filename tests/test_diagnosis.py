@@ -158,7 +158,10 @@ def test_a_state_that_overflows_is_traced_to_its_step_and_leaf():
 
 def test_warmup_and_clipping_are_offered_where_they_keep_a_good_rate():
     # A wall at the start, then a gentle bowl that a rate safe for the wall would never cross.
-    walled = gd.Problem(lambda x, key: jnp.sum(jnp.cosh(x)), np.full(200, 9.0))
+    def loss(x, key):
+        return jnp.sum(jnp.cosh(x + 1e-4 * jax.random.normal(key)))
+
+    walled = gd.Problem(loss, np.full(200, 9.0))
     diagnosis = diagnose(walled, gd.SGD(0.5), steps=200)
     assert diagnosis.cause == "lr_too_high"
     assert diagnosis.changes.keys() & {"clip", "warmup"} and "lr" not in diagnosis.changes

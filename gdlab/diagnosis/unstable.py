@@ -40,9 +40,9 @@ def certainty(case: Case, breakdown: Breakdown) -> Finding | None:
     if not breakdown.last_loss < case.run.first_loss:
         return None
     reason = (
-        f"the loss had fallen to {number(breakdown.last_loss)} when a value was rounded to exactly 0, as "
-        "a probability is once a model grows sure. Compute the loss from the logits, with "
-        "log_sigmoid, log_softmax or one of Optax's cross-entropies."
+        f"the loss had fallen to {number(breakdown.last_loss)} when a value was rounded to "
+        "exactly 0, as a probability is once a model grows sure. Compute the loss from the logits, "
+        "with log_sigmoid, log_softmax or one of Optax's cross-entropies."
     )
     return Finding(Cause.PRECISION, reason)
 
