@@ -175,7 +175,7 @@ def plain_ticks(axis: Any, low: float, high: float) -> None:
             return
         if high < 3 * low:
             axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
-        elif high < 300 * low:
+        elif high < (100 if axis.axis_name == "x" else 300) * low:
             axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axis.set_minor_formatter(NullFormatter())
     elif not (1e3 < size < 1e8 and high - low > 1e-4 * size):
