@@ -48,11 +48,7 @@ def together(runs: Callable[[str | None], Labelled], title: str) -> dict[str, Dr
 
 
 def path(ax: Axes, runs: Labelled, title: str) -> Axes:
-    tracks = []
-    for label, run in runs:
-        losses = _recorded(run).set_index("step")["loss"].reindex(run.path_steps).to_numpy()
-        tracks.append(Track(run.path_steps, run.flat_path, losses, *_identity(label, run)))
-    return draw_paths(ax, runs[0][1].job, tracks, title)
+    return draw_paths(ax, runs[0][1].job, [_track(label, run) for label, run in runs], title)
 
 
 def loss(ax: Axes, runs: Labelled, title: str) -> Axes:
@@ -102,20 +98,18 @@ def blew_up(outcome: Outcome) -> np.ndarray:
 
 def _iterates(run: Run, ax: Axes, label: str | None) -> Axes:
     """Each parameter by step; of many, those that move most."""
-    points, problem = run.flat_path, run.problem
+    track, problem = _track(label or repr(run.optimizer), run), run.problem
+    kept = max(track.telling, 2)
+    steps, points = track.steps[:kept], track.points[:kept]
+    if points.shape[1] == 1:
+        line = Curve(steps, points[:, 0], track.label, track.optimizer, track.diverged)
+        return curves.by_step(ax, [line], problem.name, problem.label(0), log=False)
     with np.errstate(over="ignore"):
         shown = np.sort(np.argsort(-np.ptp(points, axis=0), kind="stable")[:MOST_ITERATES])
-    if points.shape[1] == 1:
-        line = Curve(run.path_steps, points[:, 0], *_identity(label or repr(run.optimizer), run))
-        return curves.by_step(ax, [line], problem.name, problem.label(0), log=False)
-    names = [f"{label}: {problem.label(i)}" if label else problem.label(i) for i in shown]
-    lines = [
-        Curve(run.path_steps, points[:, i], name) for i, name in zip(shown, names, strict=True)
-    ]
-    which = f", the {len(shown)} that move most" if len(shown) < points.shape[1] else ""
-    return curves.by_step(
-        ax, lines, f"{problem.name}: {run.optimizer!r}", f"parameter{which}", False
-    )
+    prefix = f"{label}: " if label else ""
+    lines = [Curve(steps, points[:, i], prefix + problem.label(i)) for i in shown]
+    ylabel = "parameter" + (f", the {len(shown)} that move most" * (len(shown) < points.shape[1]))
+    return curves.by_step(ax, lines, f"{problem.name}, {track.label}", ylabel, log=False)
 
 
 def _sharpness(run: Run, ax: Axes, label: str | None) -> Axes:
@@ -148,6 +142,11 @@ def _identity(label: str, run: Run) -> tuple[str, str, bool]:
     """What a curve or a track says of its run: its label, its optimizer, and if it blew up."""
     suffix = ": diverged" if run.status == Status.DIVERGED else ""
     return label + suffix, repr(run.optimizer), bool(blew_up(run.outcome)[0])
+
+
+def _track(label: str, run: Run) -> Track:
+    losses = _recorded(run).set_index("step")["loss"].reindex(run.path_steps).to_numpy()
+    return Track(run.path_steps, run.flat_path, losses, *_identity(label, run))
 
 
 def _curve(label: str, run: Run, table: pd.DataFrame, column: str) -> Curve:
