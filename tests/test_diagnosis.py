@@ -74,6 +74,13 @@ def test_one_separable_class_of_three_is_enough():
     assert (diagnosis.cause, diagnosis.fix.status) == ("no_minimum", "converged")
 
 
+@pytest.mark.parametrize("optimizer", [None, gd.SGD(0.1)])
+def test_a_category_that_holds_only_one_class_is_separable(optimizer):
+    X = np.column_stack([[-2, -1, 1, 2, 1, -1], [0, 0, 0, 0, 1, 1]])
+    diagnosis = diagnose(gd.logistic(X, [0, 1, 0, 1, 1, 1]), optimizer)
+    assert (diagnosis.cause, diagnosis.fix.status) == ("no_minimum", "converged")
+
+
 def test_the_chapters_own_row_order_meets_a_noise_floor():
     order = np.random.default_rng(0).integers(SALES.rows, size=4000)
     run = gd.minimize(SALES, gd.SGD(0.01), batches=order)

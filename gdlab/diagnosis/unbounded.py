@@ -121,7 +121,9 @@ def _separable(case: Case) -> Finding | None:
     is_complete = limit_along(case, scout.x, scout.x) is not None
     # Rows that are classified beyond doubt add no curvature, so directions go flat.
     first, last = case.first_spectrum, Case(scout.outcome).last_spectrum
-    has_gone_flat = first and last and last.flat > first.flat
+    has_gone_flat = False
+    if first and last:
+        has_gone_flat = last.flat > first.flat or last.bottom < case.eps**0.75 * first.bottom
     if not (is_complete or has_gone_flat or case.shape_at(scout.x) == curvature.Shape.PLATEAU):
         return None
     what = "the classes are separable" if is_complete else "some rows are separable from the rest"
