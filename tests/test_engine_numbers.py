@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import gdlab as gd
-from gdlab.engine import compiling
+from gdlab import memo
 from gdlab.problems.losses import log_loss
 
 BIG = 16777217  # The first whole number that float32 cannot hold.
@@ -127,7 +127,7 @@ def test_a_thousand_calls_do_not_grow_memory():
             problem = gd.Problem(lambda x, centre=centre: jnp.sum((x - centre) ** 2), [1, 2])
             gd.minimize(problem, gd.SGD(0.5), steps=3)
         gc.collect()
-        return tracemalloc.get_traced_memory()[0], len(jax.live_arrays()), len(compiling._kept)
+        return tracemalloc.get_traced_memory()[0], len(jax.live_arrays()), len(memo._kept)
 
     held_after(5)
     tracemalloc.start()

@@ -80,11 +80,12 @@ def test_a_process_pool_gives_the_local_table():
 def test_every_local_device_works_and_gives_the_same_table(tmp_path):
     script = """
 import sys, jax, numpy as np, gdlab as gd
-from gdlab.engine import compiling, dispatch
+from gdlab import memo
+from gdlab.engine import dispatch
 dispatch.NUMBERS_WORTH_A_THREAD = 1
 runs = gd.sweep(gd.problems.sales(), gd.Adam(np.geomspace(1, 100, 64)), batch_size=32, steps=50)
 np.save(sys.argv[1], runs.x)
-print(len({part for key in compiling._kept for part in key if isinstance(part, jax.Device)}))
+print(len({part for key in memo._kept for part in key if isinstance(part, jax.Device)}))
 """
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
     command = [sys.executable, "-c", script, tmp_path / "x.npy"]

@@ -3,7 +3,7 @@
 from gdlab.curvature.adaptive import preconditioner
 from gdlab.curvature.columns import Blame, blame
 from gdlab.curvature.degree import is_quadratic
-from gdlab.curvature.minima import verify
+from gdlab.curvature.minima import Verifier, verify
 from gdlab.curvature.rates import METHODS, edge, fastest, steps_needed
 from gdlab.curvature.spectra import Spectrum, hessian, sharpness, spectrum
 from gdlab.curvature.verdicts import Shape, Verdicts
@@ -14,6 +14,7 @@ __all__ = [
     "Shape",
     "Spectrum",
     "Verdicts",
+    "Verifier",
     "blame",
     "edge",
     "fastest",

@@ -1,5 +1,7 @@
 """Whether points are minima, judged so that no rescaling of loss or parameters changes it."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from gdlab.curvature.large import judge_large
@@ -17,30 +19,56 @@ POINTS_AT_ONCE = 4096
 SCREENED_FROM = 12  # With fewer parameters, the Hessian costs no more than the screening.
 
 
-def verify(
-    objective: Objective, x: np.ndarray, x0: np.ndarray, accept: float, quadratic: bool = False
-) -> Verdicts:
-    """How far each point x (n, d), reached from x0, is from a local minimum.
+class Verifier:
+    """Judges points of one objective. Errors up to `accept` count as a minimum.
 
     `quadratic` promises a Hessian that is the same everywhere, with no negative eigenvalue.
     """
-    (n, d), probe = x.shape, Probe(objective, x)
-    x0, verdicts = np.broadcast_to(x0, x.shape), Verdicts.unknown(n)
-    with np.errstate(all="ignore"):
-        bowl = Bowl(probe, d, accept) if quadratic and d <= MOST_DENSE_IF_CHEAP else None
-        at_once = min(1 + NUMBERS_AT_ONCE // d, POINTS_AT_ONCE)
-        for first in range(0, n, at_once):
-            some = slice(first, first + at_once)
-            verdicts.put(some, _judge(probe, x[some].astype(float), x0[some], accept, bowl))
-    return verdicts
+
+    def __init__(self, objective: Objective, x: np.ndarray, accept: float, quadratic: bool) -> None:
+        """Only the length and the precision of the rows of `x` matter."""
+        self.probe, self.accept, d = Probe(objective, x), accept, x.shape[1]
+        with np.errstate(all="ignore"):
+            is_bowl = quadratic and d <= MOST_DENSE_IF_CHEAP
+            self.bowl = Bowl(self.probe, d, accept) if is_bowl else None
+
+    def __call__(self, x: np.ndarray, x0: np.ndarray, *known: np.ndarray) -> Verdicts:
+        """How far each point x (n, d), reached from x0, is from a local minimum.
+
+        `known` may be the loss and the gradient at each point: a quadratic needs no more.
+        """
+        (n, d), x0 = x.shape, np.broadcast_to(x0, x.shape)
+        verdicts, at_once = Verdicts.unknown(n), min(1 + NUMBERS_AT_ONCE // d, POINTS_AT_ONCE)
+        with np.errstate(all="ignore"):
+            for first in range(0, n, at_once):
+                some = slice(first, first + at_once)
+                points, *given = (array[some].astype(float) for array in (x, *known))
+                verdicts.put(
+                    some, _judge(self.probe, points, x0[some], self.accept, self.bowl, given)
+                )
+        return verdicts
+
+
+def verify(
+    objective: Objective, x: np.ndarray, x0: np.ndarray, accept: float, quadratic: bool = False
+) -> Verdicts:
+    return Verifier(objective, x, accept, quadratic)(x, x0)
 
 
 def _judge(
-    probe: Probe, x: np.ndarray, x0: np.ndarray, accept: float, bowl: Bowl | None
+    probe: Probe,
+    x: np.ndarray,
+    x0: np.ndarray,
+    accept: float,
+    bowl: Bowl | None,
+    known: Sequence[np.ndarray] = (),
 ) -> Verdicts:
     n, d = x.shape
     is_small = d < SCREENED_FROM and bowl is None
-    loss, gradient, hessian = probe.with_hessians(x) if is_small else probe(x)
+    if known and bowl is not None:
+        loss, gradient, hessian = known[0], known[1], x  # The bowl has the Hessian.
+    else:
+        loss, gradient, hessian = probe.with_hessians(x) if is_small else probe(x)
     points = Points(x, np.abs(x0, dtype=float), loss, gradient, probe.eps, accept)
     verdicts = Verdicts.unknown(n)
     todo = np.flatnonzero(np.isfinite(loss + dot(0 * gradient, x)))

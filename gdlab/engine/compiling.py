@@ -2,34 +2,22 @@
 
 import functools
 import re
-import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.experimental.xla_metadata import set_xla_metadata
 
-PROGRAMS_KEPT = 128
+from gdlab.memo import once
+
 # XLA cannot put these inside a single function of machine code.
 _NEEDS_RUNTIME = re.compile(
-    r"stablehlo\.(custom_call|scatter|sort|fft|convolution|cholesky|triang)"
+    r"hlo\.\w*(custom_call|scatter|sort|top_k|fft|convol|cholesky|triang|rng)"
 )
-
-_kept: OrderedDict[Hashable, Any] = OrderedDict()
-_lock = threading.Lock()
-
-
-def once(key: Hashable, make: Callable[[], Any]) -> Any:
-    """`make()`, kept under `key`. Threads that need the same thing wait for the first."""
-    with _lock:
-        lock, made = _kept[key] = _kept.pop(key, None) or (threading.Lock(), [])
-        if len(_kept) > PROGRAMS_KEPT:
-            _kept.popitem(last=False)
-    with lock:
-        if not made:
-            made.append(make())
-        return made[0]
+_LIBRARY_CALLS = "xla_cpu_experimental_ynn_fusion_type"
+# Unasked, XLA uses half of an AVX-512 register, and sends small sums to a library.
+_CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512, _LIBRARY_CALLS: "LIBRARY_FUSION_TYPE_DOT"}
 
 
 def compiled(
@@ -45,22 +33,27 @@ def compiled(
 
     def build() -> Any:
         plain = jax.jit(functools.partial(function, static))
-
-        def as_one(*arguments: Any) -> Any:
-            return set_xla_metadata(
-                plain(*arguments), xla_cpu_small_call="true", inlineable="false"
-            )
-
         with jax.default_device(device):
             if whole:
-                lowered = jax.jit(as_one).lower(*arguments)
+                lowered = _as_one_function(plain).lower(*arguments)
                 if not _NEEDS_RUNTIME.search(lowered.as_text()):
-                    return lowered.compile({"xla_cpu_experimental_ynn_fusion_type": ""})
-            return plain.lower(*arguments).compile()
+                    program = lowered.compile(_CPU_OPTIONS | {_LIBRARY_CALLS: ""})
+                    return lambda *arguments: program(*arguments)[0]
+            options = _CPU_OPTIONS if device.platform == "cpu" else None
+            return plain.lower(*arguments).compile(options)
 
     return once((function, static, device, structure, shapes, whole), build)
 
 
-import os
+def _as_one_function(function: Callable[..., Any]) -> Any:
+    @jax.jit
+    def inner(*arguments: Any) -> Any:
+        # XLA aborts the process if such a function has an argument that it does not read.
+        firsts = (leaf.ravel()[:1] for leaf in jax.tree.leaves(arguments))
+        return function(*arguments), jnp.concatenate([first.astype("float32") for first in firsts])
 
-OPTIONS = eval(os.environ.get("OPT", "{}"))
+    return jax.jit(
+        lambda *arguments: set_xla_metadata(
+            inner(*arguments), xla_cpu_small_call="true", inlineable="false"
+        )
+    )

@@ -20,7 +20,6 @@ from gdlab.errors import InputError
 
 MOST_TILES_IN_SLAB = 32
 NUMBERS_IN_SLAB = 2**22
-NUMBERS_WORTH_A_THREAD = 2 * 10**7
 RUNS_WORTH_SHARED_BATCHES = 8
 BYTES_BESIDE_X = 200  # For each run: its row of results, as arrays and as a table.
 POLL_SECONDS = 0.1
@@ -43,13 +42,28 @@ def run(job: Job, after: Outcome | None = None, *, history: bool | None = None) 
     executor, devices = job.how.executor, tiles.workers()
     is_remote = not isinstance(executor, concurrent.futures.ThreadPoolExecutor | None)
     workers = remote.slabs_wanted(executor) if is_remote else len(devices)
-    stop = threading.Event()
     slabs: list[tuple[Slab, np.ndarray]] = []
     for part, runs in _parts(job):
         program = Program(part, 0 if after is None else int(after.steps[0]))
-        for some, width in _shares(program, workers, devices[0], is_remote):
-            slabs.append((Slab(program, some, width, history, after, stop), runs[some]))
+        for some, width in _shares(program, workers, devices[0], is_remote, history):
+            slabs.append((Slab(program, some, width, history, after), runs[some]))
 
+    try:
+        if executor is None and all(slab.program.is_brief for slab, _ in slabs):
+            for slab, runs in slabs:
+                _merge(outcome, slab.work(devices[0]), runs)
+        else:
+            _in_parallel(outcome, slabs, devices, is_remote)
+    except KeyboardInterrupt as interrupt:
+        interrupt.result = _joined(after, outcome)  # type: ignore[attr-defined]
+        raise
+    return _joined(after, outcome)
+
+
+def _in_parallel(
+    outcome: Outcome, slabs: list[tuple[Slab, np.ndarray]], devices: list[Any], is_remote: bool
+) -> None:
+    executor = outcome.job.how.executor
     with concurrent.futures.ThreadPoolExecutor(len(devices), "gdlab") as threads:
         if is_remote:
             futures = remote.submit(executor, [slab for slab, _ in slabs])
@@ -62,16 +76,15 @@ def run(job: Job, after: Outcome | None = None, *, history: bool | None = None) 
         try:
             _collect(outcome, pending)
         except BaseException as error:
-            stop.set()
+            for slab, _ in slabs:
+                slab.stop.set()
             ended = [f for f in pending if (f.done() if is_remote else not f.cancel())]
             for future in pending.keys() - ended:
                 future.cancel()
             if isinstance(error, KeyboardInterrupt):
                 for future in ended:
                     _merge(outcome, future.result(), pending[future][1])
-                error.result = _joined(after, outcome)  # type: ignore[attr-defined]
             raise
-    return _joined(after, outcome)
 
 
 def _collect(outcome: Outcome, pending: dict[Any, tuple[Slab, np.ndarray]]) -> None:
@@ -135,11 +148,15 @@ def _parts(job: Job) -> Iterator[tuple[Job, np.ndarray]]:
 
 
 def _shares(
-    program: Program, workers: int, device: Any, is_remote: bool
+    program: Program, workers: int, device: Any, is_remote: bool, history: bool
 ) -> Iterator[tuple[np.ndarray, int]]:
     """The runs of each slab, and the width of its tiles."""
     job = program.job
     widest = tiles.widest(device, program.footprint, program.numbers_shared)
+    if lockstep := program.group(device, history):
+        widest = lockstep * tiles.MOST_GROUPS_IN_TILE
+    if program.rule.searches:  # In lockstep, a line search may never end for a run that has.
+        widest = 1
     groups = [np.arange(job.size)]
     seeds = len(job.axes.get("seed", [0]))
     if job.is_noisy and seeds > 1:
@@ -148,15 +165,14 @@ def _shares(
         elif program.batches:
             widest = min(widest, program.batches.seeds_kept, 256)
     count = len(groups[0])
-    work = job.size * job.budget * program.footprint
-    workers = workers if is_remote else min(workers, 1 + work // NUMBERS_WORTH_A_THREAD)
+    workers = 1 if program.is_brief and not is_remote else workers
     most = max(
         widest,
         min(widest * MOST_TILES_IN_SLAB * 8, 2**15, NUMBERS_IN_SLAB // job.problem.layout.size),
     )
     share = workers // math.gcd(workers, len(groups)) if len(groups) < 4 * workers else 1
     slabs = min(count, share * math.ceil(count / most / share))
-    width = tiles.width_for(math.ceil(count / slabs), widest)
+    width = tiles.width_for(math.ceil(count / slabs), widest, lockstep or 1)
     for group in groups:
         for first in range(slabs):  # Neighbours on a grid take about as long, so deal them out.
             yield group[first::slabs], width

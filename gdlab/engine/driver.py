@@ -22,9 +22,9 @@ MOST_MARKS_IN_CALL = 256
 NUMBERS_RECORDED_IN_CALL = 2**17
 LANES_LAST_UP_TO = 32  # Parameters.
 GATHER_AHEAD_UP_TO = 1024  # Numbers in a batch.
-WHOLE_LOOP_UP_TO = 2**12  # Numbers computed in one step of a tile.
+WHOLE_LOOP_UP_TO = 2**13  # Numbers computed in one step of a group.
 SPRINT_FROM_WIDTH, SPRINT_FROM_STEPS = 128, 10**7  # Steps of all runs: a second loop must pay.
-NO_MARK = np.iinfo(np.int32).max
+NO_MARK, NEVER_DUE = np.iinfo(np.int32).max, -1
 
 # It hears how many steps a call took, and says whether to go on.
 KeepGoing = Callable[[int], bool]
@@ -52,8 +52,11 @@ class Driver:
             self.shared = jax.device_put(self.shared, device)
         self.plan = self._plan()
         pays = width >= SPRINT_FROM_WIDTH and job.size * job.budget >= SPRINT_FROM_STEPS
-        can_sprint = self.is_cpu and not (trace or job.is_noisy or program.rule.searches)
-        self.sprint = dataclasses.replace(self.plan, sprints=True) if pays and can_sprint else None
+        self.sprint = (
+            dataclasses.replace(self.plan, sprints=True)
+            if pays and program.only_steps(device, bool(trace))
+            else None
+        )
         numbers = sum(trace.arrays[name][0, 0].size for name in self.plan.recorded) if trace else 1
         self.slots = min(max(2, NUMBERS_RECORDED_IN_CALL // (width * numbers)), MOST_MARKS_IN_CALL)
         self.window = max(16, INDICES_IN_CALL // batches.size) if batches else NO_MARK
@@ -69,9 +72,10 @@ class Driver:
         recorded = tuple(trace.arrays) if trace else ()
         if trace and trace.is_thinned:  # Such a path is taken between calls.
             recorded = tuple(name for name in recorded if name != "path")
+        group = program.group(self.device, bool(trace))
         return Plan(
             program.rule,
-            self.width,
+            group if group and not self.width % group else self.width,
             lanes_last=job.problem.layout.size <= LANES_LAST_UP_TO and not program.rule.searches,
             watches=job.how.early_stop and not job.how.has_goal and not job.is_noisy,
             sprints=False,
@@ -126,12 +130,13 @@ class Driver:
         lanes = self._padded(rows)
         is_all = len(runs.x) == self.width == 1  # Then large arrays need no copy.
         tile, orders = jax.tree.map(lambda a: a if is_all else a.take(lanes, 0), (runs, orders))
-        step, busy = tile.step, np.ones(self.width, bool)
+        orders.pause_at[len(rows) :] = NEVER_DUE
+        step, busy = tile.step, np.arange(self.width) < len(rows)
         while busy.any():
             stretch = self._stretch(int(step[busy].min()), int(orders.pause_at[busy].max()), lanes)
             arguments = self.shared, tile, orders, stretch
             if plan.sprints not in self._loops:
-                whole = self.is_cpu and self.width * self.program.footprint <= WHOLE_LOOP_UP_TO
+                whole = self.is_cpu and plan.width * self.program.footprint <= WHOLE_LOOP_UP_TO
                 whole &= not (
                     plan.records_score or (self.shared.objective and self.program.batches)
                 )

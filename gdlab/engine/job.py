@@ -17,6 +17,7 @@ from gdlab.problems import Problem
 from gdlab.problems.objective import Objective, precision
 
 DEFAULT_STEPS = 1000
+KEPT_ON_DEVICE_FROM = 1024  # Fewer numbers are quicker to send with each call.
 MOST_SEEDS = 100_000_000
 
 
@@ -145,6 +146,8 @@ class Job:
 
     def _on_device(self, rows: Any) -> Objective:
         objective = Objective.of(self.problem, rows, self.dtype, is_mean=self.has_batches)
+        if sum(array.size for array in jax.tree.leaves(objective)) < KEPT_ON_DEVICE_FROM:
+            return objective
         with precision(self.dtype):
             return jax.device_put(objective, may_alias=True)
 

@@ -1,7 +1,6 @@
 """The one step function, and the loop that takes a tile of runs through it in lockstep."""
 
 import dataclasses
-import enum
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -19,7 +18,7 @@ STEPS_IN_SPRINT = 30
 ROUNDING_MOVE = 4  # In units of eps: a move this small, relative to x, makes a candidate.
 
 
-class Event(enum.IntEnum):
+class Event:
     """Why a run has left the loop before it was told to pause."""
 
     NONE = 0
@@ -76,7 +75,7 @@ class Plan:
     """What is fixed at compilation."""
 
     rule: Rule
-    width: int  # Runs in a tile.
+    width: int  # Runs in lockstep. A tile may hold several such groups, which go in turn.
     lanes_last: bool  # Store tiny parameters with the run axis last, to vectorise over runs.
     watches: bool  # Leave the loop at a candidate for convergence.
     sprints: bool  # Leave each run short of its event, for the exact loop to find.
@@ -90,6 +89,24 @@ class Plan:
 
 def advance(plan: Plan, shared: Shared, runs: Runs, orders: Orders, stretch: Stretch) -> Any:
     """The runs at the end of the stretch, and what they recorded at its marks."""
+    if len(runs.x) == plan.width:
+        return _advance_group(plan, shared, runs, orders, stretch)
+
+    def from_own_start(group: tuple[Runs, Orders]) -> Any:
+        runs, orders = group
+        is_busy = has_steps_left(runs.event, runs.step, stretch.start, orders.pause_at)
+        start = jnp.where(is_busy, runs.step, stretch.end).min()
+        return _advance_group(plan, shared, runs, orders, stretch._replace(start=start))
+
+    count = len(runs.x)
+    groups = jax.tree.map(
+        lambda a: a.reshape(count // plan.width, plan.width, *a.shape[1:]), (runs, orders)
+    )
+    ends = jax.lax.map(from_own_start, groups)
+    return jax.tree.map(lambda a: a.reshape(count, *a.shape[2:]), ends)
+
+
+def _advance_group(plan: Plan, shared: Shared, runs: Runs, orders: Orders, stretch: Stretch) -> Any:
     axis = -1 if plan.lanes_last else 0
     batches = stretch.indices
     if plan.gathers_ahead:
@@ -213,15 +230,13 @@ def _event(
     if plan.watches:
         is_flat = _size(gradient) <= order.small_gradient
         is_still = _size(x - previous) <= ROUNDING_MOVE * jnp.finfo(x.dtype).eps * size
-        event = _choose(
-            (is_flat | is_still) & (t >= order.watch_from), Event.CANDIDATE.value, event
-        )
+        event = _choose((is_flat | is_still) & (t >= order.watch_from), Event.CANDIDATE, event)
     if shared.target_loss is not None:
         score = shared.objective(x) if shared.noisy_losses and shared.objective else loss
-        event = _choose(score <= shared.target_loss, Event.GOAL.value, event)
+        event = _choose(score <= shared.target_loss, Event.GOAL, event)
     if shared.until is not None:
-        event = _choose(shared.until(x), Event.GOAL.value, event)
-    return _choose(jnp.isfinite(loss) & jnp.isfinite(size), event, Event.NOT_FINITE.value)
+        event = _choose(shared.until(x), Event.GOAL, event)
+    return _choose(jnp.isfinite(loss) & jnp.isfinite(size), event, Event.NOT_FINITE)
 
 
 def _size(vector: jax.Array) -> jax.Array:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import functools
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ class Status(enum.StrEnum):
     def __repr__(self) -> str:
         return repr(self.value)
 
-    @property
+    @functools.cached_property
     def code(self) -> int:
         return STATUSES.index(self)
 

@@ -6,15 +6,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gdlab.engine import compiling
+from gdlab.engine import tiles
 from gdlab.engine.batches import Batches
 from gdlab.engine.job import Job
 from gdlab.engine.kernel import Shared
 from gdlab.engine.rule import Rule
+from gdlab.engine.trace import is_asked
 from gdlab.errors import InputError
+from gdlab.memo import once
+from gdlab.optimizers import SGD
 from gdlab.problems.objective import cast, precision, trace_loss
 from gdlab.problems.problem import untraceable
 from gdlab.problems.tracing import Traced, trace
+
+NUMBERS_WORTH_A_THREAD = 2 * 10**7
+NUMBERS_IN_ANY_STEP = 100  # What the loop itself costs.
+LOOPS = {"while", "scan"}  # A footprint counts their bodies once.
 
 
 class Program:
@@ -32,18 +39,33 @@ class Program:
             rule = Rule(job.optimizer.bind(firsts), problem.layout, dtype)
             self.rule = rule
             # An equal rule made earlier already knows the shapes of its state.
-            rule.state_shapes = compiling.once(rule.key, lambda: rule.state_shapes)
+            rule.state_shapes = once(rule.key, lambda: rule.state_shapes)
             self.rows, self.noisy_losses = self._noisy_parts()
             self.until = self._until()
         step_loss = self.noisy_losses[0] if self.noisy_losses else self.objective.loss
         self.footprint = step_loss.graph.footprint + 8 * problem.layout.size
+        has_loops = self.rule.searches or not LOOPS.isdisjoint(step_loss.graph.primitives)
+        work = job.size * job.budget * (self.footprint + NUMBERS_IN_ANY_STEP // job.size)
+        self.is_brief = work < NUMBERS_WORTH_A_THREAD and not has_loops
         read = step_loss.constants, () if self.batches else self.objective.rows
         self.numbers_shared = sum(leaf.size for leaf in jax.tree.leaves(read))
         self.has_schedule = job.optimizer.follows_schedule(rule.state_shapes)
+        is_modified = self.has_schedule or job.optimizer.clip is not None
+        self.is_plain_descent = type(job.optimizer) is SGD and not is_modified
         self.has_state = any(
             not jnp.issubdtype(leaf.dtype, jnp.integer)
             for leaf in jax.tree.leaves(rule.state_shapes)
         )
+
+    def only_steps(self, device: Any, keeps_history: bool) -> bool:
+        """Whether a CPU has only to step, with nothing to record, draw or search."""
+        has_more = keeps_history or is_asked(self.job) or self.job.is_noisy or self.rule.searches
+        return tiles.kind(device) == "cpu" and not has_more
+
+    def group(self, device: Any, keeps_history: bool) -> int | None:
+        """How many runs go in lockstep, if not the whole tile."""
+        is_tiny = self.footprint <= tiles.TINY_FOOTPRINT
+        return tiles.RUNS_IN_GROUP if is_tiny and self.only_steps(device, keeps_history) else None
 
     def _noisy_parts(self) -> tuple[Any, list[Traced]]:
         job, problem = self.job, self.job.problem

@@ -4,12 +4,14 @@ The compiled loop only raises events. Everything here depends on a run's own ste
 tile, so a run in a sweep gets the verdict that it would get alone.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from gdlab import curvature
+from gdlab.curvature import Shape
 from gdlab.engine.kernel import ROUNDING_MOVE, Event, Orders, Runs
 from gdlab.engine.outcome import Status
 from gdlab.engine.program import Program
@@ -64,7 +66,7 @@ class Referee:
             self._judge_midway(rows)
             rows = rows[self.codes[rows] == Status.UNFINISHED.code]
         paused = rows[runs.step[rows] == self.orders.pause_at[rows]]
-        self.anchor[paused], self.anchor_loss[paused] = runs.x[paused], runs.loss[paused]
+        self.anchor[paused], self.anchor_loss[paused] = _take(paused, runs.x, runs.loss)
         following = np.searchsorted(self.pauses, runs.step[paused], side="right")
         self.orders.pause_at[paused] = self.pauses[following]
         self.orders.small_gradient[paused] = self.tol * self.first_slope[paused]
@@ -73,7 +75,7 @@ class Referee:
 
     def _judge_midway(self, rows: np.ndarray) -> None:
         runs, goal = self.runs, self.how.has_goal
-        x, step = runs.x[rows], runs.step[rows]
+        step = runs.step[rows]
         has_moved = step > self.program.first_step
         is_paused = has_moved & (step == self.orders.pause_at[rows])
         move = self._relative_move(rows)
@@ -92,13 +94,14 @@ class Referee:
 
         is_candidate = runs.event[rows] == Event.CANDIDATE
         is_slow = is_paused & (move <= max(self.tol, self.eps ** (2 / 3))) & (not goal)
-        if not goal:
-            is_candidate |= ~has_moved & ~runs.gradient[rows].any(axis=1)
+        if not (goal or has_moved.all()):
+            is_candidate |= ~has_moved & _all(runs.gradient.take(rows, 0) == 0)
         is_final = is_stuck | (is_cycling & (move <= self.loose_tol))
         asked = np.flatnonzero(is_candidate | is_slow | is_final)
         if not len(asked):
             return
-        rows, error = rows[asked], self._verify(x[asked], rows[asked]).error
+        rows = rows[asked]
+        error = self._verify(rows).error
         no_progress = is_slow[asked] & (error >= self.last_error[rows] / 2)
         can_do_no_better = is_final[asked] | no_progress | (is_frozen[asked] & self.repeats_itself)
         has_arrived = error <= np.where(can_do_no_better, self.loose_tol, self.tol)
@@ -122,7 +125,7 @@ class Referee:
         rows = np.flatnonzero(self.codes == Status.UNFINISHED.code)
         if not len(rows):
             return
-        move, slope = self._relative_move(rows), _size(runs.gradient[rows])
+        move, slope = self._relative_move(rows), _size(runs.gradient.take(rows, 0))
         has_moved = self.budget > self.program.first_step
         is_back, is_still = self._against_anchor(rows, exactly=False)
         is_stalled = is_back & is_still & has_moved
@@ -133,8 +136,8 @@ class Referee:
         near = 4 * self.loose_tol
         asked = np.flatnonzero((move <= near) | (slope <= near * self.first_slope[rows]))
         if len(asked):
-            verdicts = self._verify(runs.x[rows[asked]], rows[asked])
-            is_trap = np.isin(verdicts.shape, [curvature.Shape.SADDLE, curvature.Shape.PLATEAU])
+            verdicts = self._verify(rows[asked])
+            is_trap = (verdicts.shape == Shape.SADDLE) | (verdicts.shape == Shape.PLATEAU)
             is_trapped = is_trap & (move[asked] <= self.eps ** (2 / 3)) & has_moved
             self.codes[rows[asked[is_trapped]]] = Status.STALLED.code
             self.codes[rows[asked[verdicts.error <= self.loose_tol]]] = Status.CONVERGED.code
@@ -152,6 +155,12 @@ class Referee:
         if not self.program.job.is_noisy:
             is_rising = (rise > 0) | (steepening > 100) | (runs.loss[rows] > self.anchor_loss[rows])
             is_suspect = is_open & ~is_plain & is_rising & (steepening > 1)
+            if self.program.job.problem.quadratic and self.program.is_plain_descent:
+                # Its loss is a sum of exponentials in the step: once it rises, it always will.
+                loss, earlier = runs.loss[rows], self.anchor_loss[rows]
+                has_risen = is_suspect & (loss - earlier > self.loose_tol * np.abs(earlier))
+                self.codes[rows[has_risen]] = Status.DIVERGED.code
+                is_suspect &= ~has_risen
             self._look_ahead(rows[is_suspect], ahead)
 
     def _look_ahead(self, rows: np.ndarray, ahead: LookAhead) -> None:
@@ -173,22 +182,26 @@ class Referee:
         self.codes[rows[is_growing]] = Status.DIVERGED.code
 
     def _relative_move(self, rows: np.ndarray) -> np.ndarray:
-        x = self.runs.x[rows]
-        move = _size(x - self.runs.previous[rows])
-        return np.where(move == 0, 0, move / (_size(x) + _size(self.x0[rows])))
+        x, previous, x0 = _take(rows, self.runs.x, self.runs.previous, self.x0)
+        move = _size(x - previous)
+        return np.where(move == 0, 0, move / (_size(x) + _size(x0)))
 
     def _against_anchor(self, rows: np.ndarray, exactly: bool) -> tuple[np.ndarray, np.ndarray]:
         """Whether each run is where it was at its last pause, and where it was a step ago."""
-        x = self.runs.x[rows]
-        scale = 0 if exactly else np.maximum(np.abs(x), np.abs(self.x0[rows]))
+        x, previous, anchor = _take(rows, self.runs.x, self.runs.previous, self.anchor)
+        scale = 0 if exactly else np.maximum(np.abs(x), np.abs(self.x0.take(rows, 0)))
         rounding = ROUNDING_MOVE * self.eps * scale
-        is_back = _all(np.abs(x - self.anchor[rows]) <= rounding)
-        return is_back, _all(np.abs(x - self.runs.previous[rows]) <= rounding)
+        return _all(np.abs(x - anchor) <= rounding), _all(np.abs(x - previous) <= rounding)
 
-    def _verify(self, x: np.ndarray, rows: np.ndarray) -> curvature.Verdicts:
-        program = self.program
-        quadratic = program.job.problem.quadratic
-        return curvature.verify(program.objective, x, self.x0[rows], self.loose_tol, quadratic)
+    def _verify(self, rows: np.ndarray) -> curvature.Verdicts:
+        runs = self.runs
+        known = [] if self.program.job.is_noisy else [runs.loss, runs.gradient]
+        return self._verifier(*_take(rows, runs.x, self.x0, *known))
+
+    @functools.cached_property
+    def _verifier(self) -> curvature.Verifier:
+        objective, problem = self.program.objective, self.program.job.problem
+        return curvature.Verifier(objective, self.x0, self.loose_tol, problem.quadratic)
 
 
 def _size(vectors: np.ndarray) -> np.ndarray:
@@ -197,4 +210,9 @@ def _size(vectors: np.ndarray) -> np.ndarray:
 
 
 def _all(flags: np.ndarray) -> np.ndarray:
-    return np.asarray(flags.all(axis=1))
+    return functools.reduce(np.logical_and, flags.T) if flags.shape[1] <= 8 else flags.all(axis=1)
+
+
+def _take(rows: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
+    """Several times quicker than indexing, on short rows."""
+    return [array.take(rows, 0) for array in arrays]

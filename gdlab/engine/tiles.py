@@ -9,6 +9,8 @@ import jax
 TILE_NUMBERS = {"cpu": 2**16, "other": 2**27}
 MOST_RUNS_IN_TILE = {"cpu": 1024, "other": 2**20}
 RUNS_TO_SHARE_DATA = 16
+# A CPU takes a tile of tiny runs in groups that stay in its nearest cache, so the tile can be wide.
+TINY_FOOTPRINT, RUNS_IN_GROUP, MOST_GROUPS_IN_TILE = 128, 64, 64
 
 
 def kind(device: Any) -> str:
@@ -34,11 +36,12 @@ def widest(device: Any, footprint: int, numbers_shared: int = 0) -> int:
     return min(1 << fitting.bit_length() - 1, MOST_RUNS_IN_TILE[kind(device)])
 
 
-def width_for(runs: int, most: int) -> int:
+def width_for(runs: int, most: int, group: int = 1) -> int:
     """A width that wastes few lanes on this many runs, from few choices, since each compiles."""
     tiles = -(-runs // most)
     if tiles > 4:
         return most
     width = -(-runs // tiles)
     grain = 1 << max(0, width.bit_length() - 3)
+    grain = max(grain, group) if width > group else grain
     return -(-width // grain) * grain

@@ -55,8 +55,7 @@ class Adam(Optimizer):
     def update(self, x: Array, gradient: Array, state: State, step: Array) -> tuple[Array, State]:
         m = self.b1 * state["m"] + (1 - self.b1) * gradient
         v = self.b2 * state["v"] + (1 - self.b2) * gradient**2
-        m_hat = m / (1 - self.b1 ** (step + 1))
-        v_hat = v / (1 - self.b2 ** (step + 1))
+        m_hat, v_hat = m * _debiasing(self.b1, step + 1), v * _debiasing(self.b2, step + 1)
         return x - self.lr * m_hat / (jnp.sqrt(v_hat) + self.eps), {"m": m, "v": v}
 
 
@@ -97,3 +96,8 @@ class Adagrad(Optimizer):
     def update(self, x: Array, gradient: Array, state: State, step: Array) -> tuple[Array, State]:
         total = state["sum"] + gradient**2
         return x - self.lr * gradient / jnp.sqrt(total + self.eps), {"sum": total}
+
+
+def _debiasing(b: Value, t: Array) -> Array:
+    """1 / (1 - bᵗ). A general power would cost more than all the rest of a small step."""
+    return 1 / (1 - jnp.exp(t * jnp.log(b)))

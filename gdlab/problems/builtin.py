@@ -11,6 +11,7 @@ import numpy as np
 from gdlab.errors import InputError
 from gdlab.problems.models import LeastSquares
 from gdlab.problems.problem import Problem
+from gdlab.problems.tracing import pure
 
 SALES_TABLE = Path(__file__).with_name("ventas.csv")
 REVENUE = [52, 74, 79, 95, 115, 110, 129, 126, 147, 146, 156, 184]
@@ -18,7 +19,7 @@ REVENUE = [52, 74, 79, 95, 115, 110, 129, 126, 147, 146, 156, 184]
 
 def parabola() -> Problem:
     """x² - 4x + 5 from 0. The minimum is 1, at 2."""
-    return Problem(lambda x: x**2 - 4 * x + 5, 0.0, name="parabola", optimum=2.0)
+    return Problem(pure(lambda x: x**2 - 4 * x + 5), 0.0, name="parabola", optimum=2.0)
 
 
 def revenue() -> LeastSquares:
@@ -109,6 +110,7 @@ BUILT_IN: dict[str, Callable[[], Problem]] = {
 
 
 def _landscape(name: str, loss: Callable[[Any], Any], x0: Any, optimum: Any) -> Problem:
+    loss = loss if loss.__closure__ else pure(loss)
     names = ["x", "y"] if len(x0) == 2 else None
     known = None if optimum is None else np.array(optimum, float)
     return Problem(loss, np.array(x0, float), name=name, names=names, optimum=known)

@@ -16,10 +16,12 @@ from gdlab.problems import exact
 from gdlab.problems.losses import cross_entropy, log_loss, squared_error
 from gdlab.problems.problem import Problem, Rows
 from gdlab.problems.scaling import Scaling
+from gdlab.problems.tracing import pure
 
 MOST_NUMBERED_CLASSES = 100
 MOST_NETWORK_PARAMETERS = 100_000_000
 MOST_COLUMNS_SOLVED = 3000
+TINY_TABLE = 64
 NEARLY_COLLINEAR = 1e-7  # Squared, as in the Hessian, it is close to rounding.
 
 
@@ -87,7 +89,7 @@ class Model(Problem):
             squares = jax.tree.map(lambda half, w: jnp.sum(half * w**2), halves, params)
             return mean + sum(jax.tree.leaves(squares))
 
-        return loss
+        return pure(loss, outputs, error) if outputs in (_linear, _layers) and not l2 else loss
 
 
 class LinearModel(Model):
@@ -244,7 +246,8 @@ def numbers(values: Any, what: str) -> np.ndarray:
 
 
 def _linear(w: jax.Array, X: jax.Array) -> jax.Array:
-    return X @ w
+    is_tiny = w.ndim == 1 and X.size <= TINY_TABLE  # Then a library's product costs most in calls.
+    return jnp.sum(X * w, axis=1) if is_tiny else X @ w
 
 
 def _layers(layers: list[dict[str, jax.Array]], X: jax.Array) -> jax.Array:

@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gdlab.memo import once
 from gdlab.problems.problem import Problem, Rows
-from gdlab.problems.tracing import Traced, shapes_of, trace
+from gdlab.problems.tracing import Traced, recipe_of, shapes_of, trace
 
 BLOCK_FOOTPRINT = 2**18  # Numbers computed for one block of rows: about the size of a cache.
 BLOCKED_FROM = {True: 2**22, False: 2**26}  # By whether the loss is one of gdlab's own.
@@ -35,7 +36,10 @@ def trace_loss(problem: Problem, rows: Rows, dtype: Any, count: int, noisy: bool
     x = jax.ShapeDtypeStruct((problem.layout.size,), dtype)
     batch = jax.tree.map(lambda a: jax.ShapeDtypeStruct((count, *a.shape[1:]), a.dtype), rows)
     key = [shapes_of(jax.random.key(0))] if noisy else []
-    return trace(problem.evaluate, x, batch, *key)
+    make = functools.partial(trace, problem.evaluate, x, batch, *key)
+    if recipe := recipe_of(problem.loss):
+        return once((recipe, problem.layout.key, x, *jax.tree.leaves(batch), noisy), make)
+    return make()
 
 
 @jax.tree_util.register_dataclass

@@ -8,6 +8,8 @@ passed as arguments.
 import functools
 import os
 import sys
+import types
+import weakref
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,6 +21,9 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxprs_in_params
 GRAPHS_KEPT = 256
 # Derivative rules in these packages read no globals of the user's.
 LIBRARY_FOLDERS = (os.path.dirname(jax.__file__), os.path.dirname(os.path.dirname(__file__)))
+
+# Not an attribute of the function, which a user's wrapper would copy.
+_recipes: weakref.WeakKeyDictionary[Any, Hashable] = weakref.WeakKeyDictionary()
 
 
 class Graph:
@@ -61,6 +66,16 @@ class Traced:
         jaxpr = self.graph.jaxpr
         inputs = jax.tree.leaves((self.constants, arguments))
         return jax.core.eval_jaxpr(jaxpr.jaxpr, jaxpr.consts, *inputs)[0]
+
+
+def pure(function: Callable[..., Any], *closed_over: Hashable) -> Callable[..., Any]:
+    """Mark one of gdlab's own functions as fixed by its code and these values: it is traced once."""
+    _recipes[function] = function.__code__, closed_over
+    return function
+
+
+def recipe_of(function: Any) -> Hashable | None:
+    return _recipes.get(function) if isinstance(function, types.FunctionType) else None
 
 
 def shapes_of(tree: Any) -> Any:

@@ -1,0 +1,23 @@
+"""Things that are slow to make, such as compiled code, kept by what they are."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Any
+
+MOST_KEPT = 192
+
+_kept: OrderedDict[Hashable, Any] = OrderedDict()
+_lock = threading.Lock()
+
+
+def once(key: Hashable, make: Callable[[], Any]) -> Any:
+    """`make()`, kept under `key`. Threads that need the same thing wait for the first."""
+    with _lock:
+        lock, made = _kept[key] = _kept.pop(key, None) or (threading.Lock(), [])
+        if len(_kept) > MOST_KEPT:
+            _kept.popitem(last=False)
+    with lock:
+        if not made:
+            made.append(make())
+        return made[0]
