@@ -22,11 +22,12 @@ def race(
     runs: int,
     steps: int,
     batch_size: int | None = None,
-    optimizers: tuple[Any, Any] = (gd.Adam, optax.adam),
+    wrapped: str | None = None,
     model: Callable[..., gd.Problem] | None = None,
 ) -> Race:
     """Both sides take every step. gdlab's default, which may stop sooner, is timed apart."""
-    lrs, (ours, theirs) = np.geomspace(1e-4, 1e-3, runs), optimizers
+    lrs, theirs = np.geomspace(1e-4, 1e-3, runs), getattr(optax, wrapped or "adam")
+    ours = (lambda lr: gd.from_optax(theirs, learning_rate=lr)) if wrapped else gd.Adam
     random = np.random.default_rng(0)
     batches = random.integers(len(data[0]), size=(steps, batch_size)) if batch_size else None
 
@@ -78,10 +79,6 @@ def leaves(count: int, runs: int, steps: int) -> Race:
     return race(loss, start, runs=runs, steps=steps)
 
 
-def wrapped(factory: Any) -> dict[str, Any]:
-    return {"optimizers": (lambda lr: gd.from_optax(factory, learning_rate=lr), factory)}
-
-
 _ = functools.partial
 CASES: dict[str, Callable[[], Race]] = {
     "1 run, 2 parameters, 1,000 steps": _(valley, 2, 1, 1000),
@@ -105,6 +102,6 @@ CASES: dict[str, Callable[[], Race]] = {
     "network, 270,000 parameters, 1 run": _(layers, [16, 512, 512, 1], 256, 1, 50),
     "network, 20 layers, 8 runs": _(layers, [16] * 20 + [1], 100, 8, 200),
     "100 leaves, 8 runs": _(leaves, 100, 8, 1000),
-    "Optax's Lion, 3,000 runs": _(valley, 4, 3000, 1000, **wrapped(optax.lion)),
-    "Optax's LAMB, network, 8 runs": _(layers, [8, 32, 1], 300, 8, 300, **wrapped(optax.lamb)),
+    "Optax's Lion, 3,000 runs": _(valley, 4, 3000, 1000, wrapped="lion"),
+    "Optax's LAMB, network, 8 runs": _(layers, [8, 32, 1], 300, 8, 300, wrapped="lamb"),
 }

@@ -117,15 +117,22 @@ def single() -> Race:
                 x, state = step(x, state)
             x.block_until_ready()
 
+    def ours(early_stop: bool = False) -> Any:
+        problem = gd.problems.rosenbrock()
+        return gd.minimize(problem, gd.Adam(1e-6), steps=steps, early_stop=early_stop).x
+
     return Race(
-        lambda: gd.minimize(gd.problems.rosenbrock(), gd.Adam(1e-6), steps=steps).x,
+        ours,
         {
             "Optax": expert.on_host(
                 expert.descent(expert.rosenbrock, optax.adam, steps), 1e-6, START
             )
         },
         close(1e-4),
-        also={"Python loop over a jitted step, for 1% of the steps": python_loop},
+        also={
+            "gdlab, watching for convergence": lambda: ours(early_stop=True),
+            "Python loop over a jitted step, for 1% of the steps": python_loop,
+        },
     )
 
 

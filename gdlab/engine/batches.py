@@ -46,7 +46,7 @@ class Batches:
 
 
 def _shuffled(rows: int, size: int, epochs: int, seed: int, block: int) -> np.ndarray:
-    indices = np.zeros((epochs, -(-rows // size) * size), np.int32)
-    ordered = np.broadcast_to(np.arange(rows), (epochs, rows))
-    indices[:, :rows] = np.random.default_rng([seed, block]).permuted(ordered, axis=1)
+    indices = np.tile(np.arange(-(-rows // size) * size, dtype=np.int32), (epochs, 1))
+    indices[:, rows:] = 0
+    np.random.default_rng([seed, block]).permuted(indices[:, :rows], axis=1, out=indices[:, :rows])
     return indices.reshape(-1, size)

@@ -10,6 +10,7 @@ import numpy as np
 
 from gdlab.engine import kernel, tiles
 from gdlab.engine.compiling import compiled
+from gdlab.engine.feed import Feed
 from gdlab.engine.kernel import Event, Orders, Plan, Runs, Stretch
 from gdlab.engine.program import Program
 from gdlab.engine.rule import Rule
@@ -17,11 +18,9 @@ from gdlab.engine.trace import Trace
 
 NUMBERS_IN_FIRST_CALL = 10**8
 SHORT_CALL, LONG_CALL = 0.05, 0.5  # Seconds. Between calls, Ctrl-C is heard.
-INDICES_IN_CALL = 2**14
-MOST_MARKS_IN_CALL = 256
+MOST_MARKS_IN_CALL = 1024
 NUMBERS_RECORDED_IN_CALL = 2**17
 LANES_LAST_UP_TO = 32  # Parameters.
-GATHER_AHEAD_UP_TO = 1024  # Numbers in a batch.
 WHOLE_LOOP_UP_TO = 2**13  # Numbers computed in one step of a group.
 SPRINT_FROM_WIDTH, SPRINT_FROM_STEPS = 128, 10**7  # Steps of all runs: a second loop must pay.
 NO_MARK, NEVER_DUE = np.iinfo(np.int32).max, -1
@@ -50,6 +49,10 @@ class Driver:
         self.is_cpu = tiles.kind(device) == "cpu"
         if device != jax.local_devices()[0] or not self.is_cpu:
             self.shared = jax.device_put(self.shared, device)
+        self.feed = None
+        if batches:
+            differ = self.one_seed is None and batches.order is None and width > 1
+            self.feed = Feed(batches, self.shared.rows, job.budget, differ, self.is_cpu)
         self.plan = self._plan()
         pays = width >= SPRINT_FROM_WIDTH and job.size * job.budget >= SPRINT_FROM_STEPS
         self.sprint = (
@@ -59,16 +62,12 @@ class Driver:
         )
         numbers = sum(trace.arrays[name][0, 0].size for name in self.plan.recorded) if trace else 1
         self.slots = min(max(2, NUMBERS_RECORDED_IN_CALL // (width * numbers)), MOST_MARKS_IN_CALL)
-        self.window = max(16, INDICES_IN_CALL // batches.size) if batches else NO_MARK
         self.reach = max(1, NUMBERS_IN_FIRST_CALL // (program.footprint * width))
         self._loops: dict[bool, Callable[..., Any]] = {}
 
     def _plan(self) -> Plan:
         program, job, trace = self.program, self.program.job, self.trace
-        batches = program.batches
-        own_batches = bool(batches and self.one_seed is None and batches.order is None)
-        row_size = sum(array.size // len(array) for array in jax.tree.leaves(program.rows))
-        is_small = bool(batches and batches.size * row_size <= GATHER_AHEAD_UP_TO)
+        batches, feed = program.batches, self.feed
         recorded = tuple(trace.arrays) if trace else ()
         if trace and trace.is_thinned:  # Such a path is taken between calls.
             recorded = tuple(name for name in recorded if name != "path")
@@ -81,8 +80,8 @@ class Driver:
             sprints=False,
             takes_key=job.problem.takes_key,
             short_size=batches.short_size if batches else 0,
-            own_batches=own_batches and self.width > 1,
-            gathers_ahead=is_small and not own_batches,
+            own_batches=bool(feed and feed.own_batches),
+            is_gathered=bool(feed and feed.gathers),
             recorded=recorded,
             records_score=job.is_noisy and bool(job.how.record_every),
         )
@@ -159,8 +158,8 @@ class Driver:
         return rows if len(rows) == self.width else rows.take(np.arange(self.width), mode="clip")
 
     def _stretch(self, start: int, end: int, lanes: np.ndarray) -> Stretch:
-        end = min(end, start + self.reach, start + self.window)
-        marks = indices = None
+        end = min(end, start + self.reach)
+        marks = None
         if self.trace:
             if self.trace.is_thinned:
                 end = min([end, *_after(self.trace.path_steps, start, 1)])
@@ -168,16 +167,12 @@ class Driver:
             ahead = _after(self.trace.steps, start, self.slots)
             marks[: len(ahead)] = ahead
             end = min(end, int(marks[-1]))
-        if batches := self.program.batches:
-            seeds = self.seeds[lanes if self.plan.own_batches else lanes[:1]].tolist()
-            indices = np.zeros((self.window + 1, len(seeds), batches.size), np.int32)
-            first = max(start, 0)
-            for lane, seed in enumerate(seeds):
-                indices[first - start : end + 1 - start, lane] = batches.between(
-                    seed, first, end + 1
-                )
-            indices = indices if self.plan.own_batches else indices[:, 0]
-        return Stretch(np.int32(start), np.int32(end), marks, indices)
+        if self.feed is None:
+            return Stretch(np.int32(start), np.int32(end), marks)
+        seeds = self.seeds[lanes if self.plan.own_batches else lanes[:1]]
+        first, block = self.feed.block(start, tuple(seeds.tolist()))
+        end = min(end, first + self.feed.steps)
+        return Stretch(np.int32(start), np.int32(end), marks, np.int32(first), block)
 
     def _pace(self, seconds: float, stretch: Stretch) -> None:
         self.seconds += seconds

@@ -67,7 +67,8 @@ class Stretch(NamedTuple):
     start: Any
     end: Any
     marks: Any  # The steps to record.
-    indices: Any  # The rows for each step from `start` to `end`.
+    batches_from: Any = None  # The step to which the first of the batches belongs.
+    batches: Any = None  # For each step up to `end`, its rows or their indices.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,7 +83,7 @@ class Plan:
     takes_key: bool
     short_size: int
     own_batches: bool  # Each run has its own rows, since seeds differ.
-    gathers_ahead: bool  # Fetch the rows for all the steps before the loop.
+    is_gathered: bool  # A stretch holds the rows themselves.
     recorded: tuple[str, ...]
     records_score: bool  # Record the loss over all rows, in place of the batch's.
 
@@ -108,17 +109,14 @@ def advance(plan: Plan, shared: Shared, runs: Runs, orders: Orders, stretch: Str
 
 def _advance_group(plan: Plan, shared: Shared, runs: Runs, orders: Orders, stretch: Stretch) -> Any:
     axis = -1 if plan.lanes_last else 0
-    batches = stretch.indices
-    if plan.gathers_ahead:
-        batches = jax.tree.map(lambda array: _rows_at(array, stretch.indices), shared.rows)
 
     def each(function: Callable[..., Any], *axes: Any) -> Callable[..., Any]:
         return function if plan.width == 1 else jax.vmap(function, axes, axis)
 
     def step(t: Any, runs: Runs) -> tuple[Any, Runs]:
         now, then = (
-            jax.tree.map(functools.partial(_at, index=index), batches)
-            for index in (t - stretch.start, t + 1 - stretch.start)
+            jax.tree.map(lambda a, s=step: _at(a, s - stretch.batches_from), stretch.batches)
+            for step in (t, t + 1)
         )
         own = 0 if plan.own_batches else None
         one = each(functools.partial(_step, plan, shared, t), axis, 0, own, own)
@@ -258,7 +256,7 @@ def _on_batch(plan: Plan, shared: Shared, values: Any, step: Any, batch: Any, wr
     key = [step_key(values["seed"], step)] if plan.takes_key else []
     rows = shared.rows
     if batch is not None:
-        rows = batch if plan.gathers_ahead else jax.tree.map(lambda a: _rows_at(a, batch), rows)
+        rows = batch if plan.is_gathered else _rows_at(rows, batch)
 
     def whole(x: jax.Array) -> Any:
         return wrap(lambda x: shared.noisy_losses[0](x, rows, *key))(x)
@@ -295,5 +293,7 @@ def _at(array: jax.Array, index: Any) -> jax.Array:
     return jax.lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
 
 
-def _rows_at(array: jax.Array, indices: jax.Array) -> jax.Array:
-    return array.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
+def _rows_at(rows: Rows, indices: jax.Array) -> Rows:
+    return jax.tree.map(
+        lambda a: a.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False), rows
+    )

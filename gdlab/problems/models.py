@@ -13,6 +13,7 @@ import numpy as np
 
 from gdlab.errors import InputError
 from gdlab.problems import exact
+from gdlab.problems.arrays import aligned_empty
 from gdlab.problems.losses import cross_entropy, log_loss, squared_error
 from gdlab.problems.problem import Problem, Rows
 from gdlab.problems.scaling import Scaling
@@ -236,9 +237,11 @@ def checked_l2(l2: Any) -> float:
 def numbers(values: Any, what: str) -> np.ndarray:
     """A float64 copy, so that later edits cannot disagree with a reduced table."""
     try:
-        array = np.array(values, dtype=np.float64, order="C", ndmin=1)
+        given = np.atleast_1d(np.asarray(values, np.float64))
     except (TypeError, ValueError) as error:
         raise InputError(f"{what} must hold numbers only: {error}") from error
+    array = aligned_empty(given.shape, given.dtype)
+    array[...] = given
     if not np.isfinite(array).all():
         row = np.argwhere(~np.isfinite(array))[0, 0]
         raise InputError(f"{what} has a value that is not finite (NaN or infinity) in row {row}.")

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gdlab.problems.arrays import aligned_empty
+
 
 def moments(values: np.ndarray) -> tuple[float, float]:
     """The mean and the population deviation, also of numbers whose squares would overflow.
@@ -39,7 +41,8 @@ class Scaling:
         return cls(centre * may_shift, spread, scale, intercept, may_shift)
 
     def apply(self, X: np.ndarray) -> np.ndarray:
-        A = np.ones((len(X), self.intercept + X.shape[1]))
+        A = aligned_empty((len(X), self.intercept + X.shape[1]), float)
+        A[:, : self.intercept] = 1
         features = A[:, int(self.intercept) :]
         np.subtract(X, self.centre, out=features)
         features /= self.spread

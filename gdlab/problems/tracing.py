@@ -69,7 +69,7 @@ class Traced:
 
 
 def pure(function: Callable[..., Any], *closed_over: Hashable) -> Callable[..., Any]:
-    """Mark one of gdlab's own functions as fixed by its code and these values: it is traced once."""
+    """Mark a function of gdlab's as fixed by its code and these values, to trace it once."""
     _recipes[function] = function.__code__, closed_over
     return function
 
