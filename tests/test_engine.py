@@ -241,7 +241,8 @@ def test_a_sweep_records_on_request_and_each_curve_ends_with_its_run():
 
 
 def test_a_large_path_is_thinned(monkeypatch):
-    monkeypatch.setattr("gdlab.engine.trace.MOST_PATH_BYTES", 8 * 50 * 11)
+    monkeypatch.setattr("gdlab.engine.trace.WHOLE_PATH_BYTES", 8 * 50 * 11)
+    monkeypatch.setattr("gdlab.engine.trace.THINNED_POINTS", (11, 11))
     run = gd.minimize(gd.Problem(lambda x: x @ x / 2, np.ones(50)), gd.SGD(0.01), steps=100)
     assert len(run.history) == 101 and run.path_steps.tolist() == list(range(0, 101, 10))
     np.testing.assert_allclose(run.path[:, 0], 0.99**run.path_steps)

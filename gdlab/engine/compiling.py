@@ -16,8 +16,11 @@ _NEEDS_RUNTIME = re.compile(
     r"hlo\.\w*(custom_call|scatter|sort|top_k|fft|convol|cholesky|triang|rng)"
 )
 _LIBRARY_CALLS = "xla_cpu_experimental_ynn_fusion_type"
-# Unasked, XLA uses half of an AVX-512 register, and sends small sums to a library.
-_CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512, _LIBRARY_CALLS: "LIBRARY_FUSION_TYPE_DOT"}
+# Unasked, XLA uses half of an AVX-512 register, and sends sums to a library, which is slower.
+_CPU_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    _LIBRARY_CALLS: "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION",
+}
 
 
 def compiled(

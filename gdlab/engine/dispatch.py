@@ -152,7 +152,7 @@ def _shares(
 ) -> Iterator[tuple[np.ndarray, int]]:
     """The runs of each slab, and the width of its tiles."""
     job = program.job
-    widest = tiles.widest(device, program.footprint, program.numbers_shared)
+    widest = tiles.widest(device, program.footprint, program.numbers_shared, program.operations)
     if lockstep := program.group(device, history):
         widest = lockstep * tiles.MOST_GROUPS_IN_TILE
     if program.rule.searches:  # In lockstep, a line search may never end for a run that has.

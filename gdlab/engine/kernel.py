@@ -277,7 +277,7 @@ def _observe(plan: Plan, shared: Shared, run: Runs) -> dict[str, Any]:
     seen = {
         "step": jnp.where(run.event == Event.NOT_FINITE, -1, run.step),
         "loss": loss,
-        "grad_norm": jnp.linalg.norm(gradient),
+        "grad_norm": jnp.sqrt(gradient @ gradient if len(gradient) > 32 else jnp.sum(gradient**2)),
     }
     if "path" in plan.recorded:
         seen["path"] = run.x

@@ -44,6 +44,7 @@ class Program:
             self.until = self._until()
         step_loss = self.noisy_losses[0] if self.noisy_losses else self.objective.loss
         self.footprint = step_loss.graph.footprint + 8 * problem.layout.size
+        self.operations = len(step_loss.graph.jaxpr.eqns)
         has_loops = self.rule.searches or not LOOPS.isdisjoint(step_loss.graph.primitives)
         work = job.size * job.budget * (self.footprint + NUMBERS_IN_ANY_STEP // job.size)
         self.is_brief = work < NUMBERS_WORTH_A_THREAD and not has_loops

@@ -8,7 +8,8 @@ import jax
 # Numbers computed in one step of a tile. A CPU wants them in its cache; a GPU wants many.
 TILE_NUMBERS = {"cpu": 2**16, "other": 2**27}
 MOST_RUNS_IN_TILE = {"cpu": 1024, "other": 2**20}
-RUNS_TO_SHARE_DATA = 16
+NUMBERS_WORTH_A_CALL = 1024  # Each operation is a call.
+RUNS_TO_SHARE_DATA, MOST_RUNS_SHARING = 16, 64
 # A CPU takes a tile of tiny runs in groups that stay in its nearest cache, so the tile can be wide.
 TINY_FOOTPRINT, RUNS_IN_GROUP, MOST_GROUPS_IN_TILE = 128, 64, 64
 
@@ -26,13 +27,14 @@ def workers() -> list[Any]:
     return [devices[i % len(devices)] for i in range(max(cores or 1, len(devices)))]
 
 
-def widest(device: Any, footprint: int, numbers_shared: int = 0) -> int:
+def widest(device: Any, footprint: int, numbers_shared: int = 0, operations: int = 0) -> int:
     """The most runs that a tile should hold: a power of two.
 
     Where reading the data costs more than the arithmetic, runs should share the reading.
     """
-    sharing = min(RUNS_TO_SHARE_DATA, RUNS_TO_SHARE_DATA * numbers_shared // footprint)
-    fitting = max(1, TILE_NUMBERS[kind(device)] // footprint, sharing if sharing >= 4 else 1)
+    sharing = min(MOST_RUNS_SHARING, RUNS_TO_SHARE_DATA * numbers_shared // footprint)
+    numbers = max(TILE_NUMBERS[kind(device)], NUMBERS_WORTH_A_CALL * operations)
+    fitting = max(1, numbers // footprint, sharing if sharing >= 4 else 1)
     return min(1 << fitting.bit_length() - 1, MOST_RUNS_IN_TILE[kind(device)])
 
 

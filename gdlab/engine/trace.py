@@ -8,8 +8,8 @@ from gdlab.engine.job import Job
 
 ALL_STEPS_UP_TO = 1000
 STEPS_KEPT_PER_DOUBLING = 128
-MOST_PATH_BYTES = 2**26
-MOST_THINNED_POINTS = 65
+WHOLE_PATH_BYTES, MOST_PATH_BYTES = 2**25, 2**26
+THINNED_POINTS, STEPS_A_POINT = (9, 65), 32  # Each point of a thinned path ends a call.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -29,9 +29,10 @@ class Trace:
         every = how.record_every
         steps = np.arange(0, job.budget + 1, every) if every else _bounded_steps(job.budget)
         path_steps = steps if by_default or how.record_path or how.sharpness else steps[:0]
-        room = max(2, MOST_PATH_BYTES // (layout.size * job.dtype.itemsize))
-        if len(path_steps) > room and not how.record_path:
-            count = min(room, max(MOST_THINNED_POINTS, len(steps) // 100))
+        point_bytes = layout.size * job.dtype.itemsize
+        if len(path_steps) * point_bytes > WHOLE_PATH_BYTES and not how.record_path:
+            wanted = int(np.clip(job.budget // STEPS_A_POINT, *THINNED_POINTS))
+            count = min(len(steps), wanted, max(2, MOST_PATH_BYTES // point_bytes))
             path_steps = steps[np.linspace(0, len(steps) - 1, count).astype(int)]
         shapes: dict[str, tuple[int, ...]] = {"loss": (len(steps),), "grad_norm": (len(steps),)}
         if how.leaf_norms:
