@@ -16,7 +16,7 @@ from typing import Any
 
 import jax
 
-from experiments.bench import breadth, report, sweeps, tasks
+from experiments.bench import breadth, report, sweeps, tasks, tuning
 from experiments.bench.race import Race, measure
 
 SWEEPS = {
@@ -26,7 +26,8 @@ SWEEPS = {
     "network": sweeps.network,
 }
 OTHERS = [
-    sweeps.rows, sweeps.single, tasks.command, sweeps.convolution, tasks.tune, tasks.short_run,
+    sweeps.rows, sweeps.single, tasks.command, sweeps.convolution, tasks.short_run,
+    tuning.tune_rosenbrock, tuning.tune_logistic, tuning.tune_network,
     tasks.read, tasks.large_fit, tasks.large_fit_in_batches, tasks.million_runs, tasks.million_map,
     tasks.page, tasks.large_page,
 ]  # fmt: skip

@@ -16,7 +16,7 @@ import numpy as np
 import gdlab as gd
 
 SECONDS_EACH = 3
-FEWEST_REPEATS, MOST_REPEATS = 3, 41
+MOST_REPEATS = 41
 
 
 @dataclass
@@ -29,6 +29,7 @@ class Race:
     flops: float | None = None  # In the matrix products alone.
     also: dict[str, Callable[[], Any]] = field(default_factory=dict)  # Timed, but not compared.
     clock: Callable[[Any, Any], float] | None = None  # gdlab's seconds, from the two answers.
+    fewest_repeats: int = 5
     is_long: bool = False  # One warm call will do.
     output: Path | None = None
 
@@ -62,14 +63,14 @@ def measure(race: Race) -> dict[str, Any]:
     samples: dict[str, list[float]] = defaultdict(list)
     began = time.perf_counter()
     for repeat in range(1 if race.is_long else MOST_REPEATS):
-        if repeat >= FEWEST_REPEATS and time.perf_counter() - began > SECONDS_EACH:
+        if repeat >= race.fewest_repeats and time.perf_counter() - began > SECONDS_EACH:
             break
         for name, side in sides.items():
-            seconds, answer = timed(side)
+            seconds, answers[name] = timed(side)
             samples[name].append(seconds)
-            if race.clock and peer and name == "gdlab":
-                samples["gdlab, to its own end"].append(seconds)
-                samples["clock"].append(race.clock(answer, answers[peer]))
+        if race.clock and peer:
+            samples["gdlab, to its own end"].append(samples["gdlab"][-1])
+            samples["clock"].append(race.clock(answers["gdlab"], answers[peer]))
 
     warm = {name: statistics.median(seconds) for name, seconds in samples.items()}
     extra = {name: max(0, seconds - warm[name]) for name, seconds in firsts.items()}

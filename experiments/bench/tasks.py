@@ -7,9 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
-import optax
 import pandas as pd
 
 import gdlab as gd
@@ -38,43 +36,6 @@ def command() -> Race:
 def short_run() -> Race:
     """A warm `minimize` of 50 steps, its verdict included."""
     return Race(lambda: gd.minimize(gd.problems.rosenbrock(), gd.Adam(0.1), steps=50))
-
-
-def tune() -> Race:
-    """Adam's rate and betas on the network, 100 steps a run: time to reach the peer's best loss."""
-    import optuna
-
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    X, y = expert.table(1000, 10)
-    y, start = np.sin(2 * y), expert.network_start([10, 32, 1])
-
-    @jax.jit
-    def final_loss(lr: Any, b1: Any, b2: Any) -> Any:
-        run = expert.descent(expert.network_error, lambda lr: optax.adam(lr, b1, b2), 100)
-        return expert.network_error(run(lr, start, X, y), X, y)
-
-    def trial_loss(trial: Any) -> float:
-        lr = trial.suggest_float("lr", 1e-5, 1, log=True)
-        b1 = 1 - trial.suggest_float("1 - b1", 0.01, 1, log=True)
-        b2 = 1 - trial.suggest_float("1 - b2", 1e-4, 0.5, log=True)
-        with jax.enable_x64(True):
-            return float(final_loss(lr, b1, b2))
-
-    def peer() -> float:
-        study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=0))
-        study.optimize(trial_loss, n_trials=100)
-        return study.best_value
-
-    def seconds_to_reach(tuning: gd.Tuning, loss: float) -> float:
-        rounds = tuning.progress
-        return rounds["seconds"].where(rounds["score"] <= loss, np.inf).min()
-
-    problem = gd.Problem(expert.network_error, start, (X, y))
-    return Race(
-        lambda: gd.tune(problem, gd.Adam, steps=100),
-        {"Optuna, 100 trials": peer},
-        clock=seconds_to_reach,
-    )
 
 
 def read() -> Race:

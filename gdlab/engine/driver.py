@@ -20,7 +20,7 @@ NUMBERS_IN_FIRST_CALL = 10**8
 SHORT_CALL, LONG_CALL = 0.05, 0.5  # Seconds. Between calls, Ctrl-C is heard.
 MOST_MARKS_IN_CALL = 1024
 NUMBERS_RECORDED_IN_CALL = 2**17
-LANES_LAST_UP_TO = 32  # Parameters.
+LANES_LAST_UP_TO = 2**11  # Numbers computed in one step of a run.
 WHOLE_LOOP_UP_TO = 2**13  # Numbers computed in one step of a group.
 SPRINT_FROM_WIDTH, SPRINT_FROM_STEPS = 128, 10**7  # Steps of all runs: a second loop must pay.
 NO_MARK, NEVER_DUE = np.iinfo(np.int32).max, -1
@@ -75,7 +75,7 @@ class Driver:
         return Plan(
             program.rule,
             group if group and not self.width % group else self.width,
-            lanes_last=job.problem.layout.size <= LANES_LAST_UP_TO and not program.rule.searches,
+            lanes_last=program.footprint <= LANES_LAST_UP_TO and job.problem.layout.size <= 32,
             watches=job.how.early_stop and not job.how.has_goal and not job.is_noisy,
             sprints=False,
             takes_key=job.problem.takes_key,

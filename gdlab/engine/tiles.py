@@ -9,7 +9,7 @@ import jax
 TILE_NUMBERS = {"cpu": 2**16, "other": 2**27}
 MOST_RUNS_IN_TILE = {"cpu": 1024, "other": 2**20}
 NUMBERS_WORTH_A_CALL = 1024  # Each operation is a call.
-RUNS_TO_SHARE_DATA, MOST_RUNS_SHARING = 16, 64
+RUNS_TO_SHARE_DATA, MOST_RUNS_SHARING = 32, 64
 # A CPU takes a tile of tiny runs in groups that stay in its nearest cache, so the tile can be wide.
 TINY_FOOTPRINT, RUNS_IN_GROUP, MOST_GROUPS_IN_TILE = 128, 64, 64
 
@@ -34,7 +34,7 @@ def widest(device: Any, footprint: int, numbers_shared: int = 0, operations: int
     """
     sharing = min(MOST_RUNS_SHARING, RUNS_TO_SHARE_DATA * numbers_shared // footprint)
     numbers = max(TILE_NUMBERS[kind(device)], NUMBERS_WORTH_A_CALL * operations)
-    fitting = max(1, numbers // footprint, sharing if sharing >= 4 else 1)
+    fitting = max(1, numbers // footprint, sharing if sharing >= 8 else 1)
     return min(1 << fitting.bit_length() - 1, MOST_RUNS_IN_TILE[kind(device)])
 
 

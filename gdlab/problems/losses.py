@@ -1,6 +1,7 @@
 """The mean error of a model's outputs."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -27,7 +28,15 @@ def cross_entropy(logits: jax.Array, y: jax.Array) -> jax.Array:
 @jax.custom_jvp
 def _summed_softplus(z: jax.Array) -> jax.Array:
     """The sum of log(1 + e^z), from one exponential a row that cannot overflow."""
-    return jnp.sum(jnp.maximum(z, 0)) + _summed_log1p(_small(z))
+    grouped = len(z) // TERMS_IN_A_LOGARITHM * TERMS_IN_A_LOGARITHM
+
+    def total(terms: Callable[[jax.Array], list[jax.Array]]) -> jax.Array:
+        # Logarithms are slow, so pair them up first: log1p(a) + log1p(b) = log1p(a + b + ab).
+        joined = functools.reduce(lambda a, b: a + b + a * b, terms(_small(z)))
+        return jnp.sum(sum(jnp.maximum(part, 0) for part in terms(z)) + jnp.log1p(joined))
+
+    in_groups = total(lambda values: jnp.split(values[:grouped], TERMS_IN_A_LOGARITHM))
+    return in_groups + total(lambda values: [values[grouped:]])
 
 
 @_summed_softplus.defjvp
@@ -47,12 +56,3 @@ _sigmoid.defjvps(lambda dz, sigmoid, z: sigmoid * _sigmoid(-z) * dz)
 
 def _small(z: jax.Array) -> jax.Array:
     return jnp.exp(-jnp.abs(z))  # XLA computes it once for all who ask.
-
-
-def _summed_log1p(values: jax.Array) -> jax.Array:
-    """Logarithms are slow, so pair them up first: log1p(a) + log1p(b) = log1p(a + b + ab)."""
-    length = len(values) // TERMS_IN_A_LOGARITHM
-    grouped = length * TERMS_IN_A_LOGARITHM
-    parts = jnp.split(values[:grouped], TERMS_IN_A_LOGARITHM)
-    joined = functools.reduce(lambda a, b: a + b + a * b, parts)
-    return jnp.sum(jnp.log1p(joined)) + jnp.sum(jnp.log1p(values[grouped:]))
