@@ -1,5 +1,7 @@
 """Runs and sweeps: statuses, goals, grids, batches and records."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -316,3 +318,63 @@ def test_the_call_that_a_result_gives_reproduces_it():
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises(gd.InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda x, key: jnp.sum(jnp.cosh(x)),  # The seed is never read.
+        lambda x: jnp.sum(jax.lax.top_k(x**2, 2)[0]),
+        lambda x: jnp.sum(jnp.sort(x) ** 2 * jnp.arange(4)),
+        lambda x: jnp.sum(x.at[jnp.argmax(x)].mul(2) ** 2),
+        lambda x: jnp.sum(jnp.cumsum(x) ** 2),
+        lambda x: jnp.sum(jnp.abs(jnp.fft.fft(x)) ** 2),
+        lambda x: jnp.sum(jnp.convolve(x, x) ** 2),
+        lambda x: jnp.linalg.slogdet(jnp.eye(4) + jnp.outer(x, x))[1],
+        lambda x: jnp.sum(jax.lax.reduce_window(x**2, -jnp.inf, jax.lax.max, (2,), (2,), "VALID")),
+        lambda x: jax.lax.cond(x[0] > 0, lambda: jnp.sum(x**2), lambda: 0 * x[0]),
+    ],
+)
+def test_any_operation_runs_in_a_small_loop(loss):
+    x0 = np.array([0.4, 0.1, 0.3, 0.2])
+    problem = gd.Problem(loss, x0)
+    with jax.enable_x64(True):
+        expected = x0 - 0.01 * np.asarray(jax.grad(problem.evaluate)(x0, ()))
+    np.testing.assert_allclose(gd.minimize(problem, gd.SGD(0.01), steps=1).x, expected)
+
+
+def test_groups_and_sprints_change_no_result(monkeypatch):
+    optimizer = gd.Momentum(np.geomspace(1e-4, 2e-3, 30), np.linspace(0, 0.9, 10))
+    how = {"steps": 3000, "target_loss": 1e-3}
+    monkeypatch.setattr("gdlab.engine.driver.SPRINT_FROM_STEPS", 0)
+    grouped = gd.sweep(gd.problems.rosenbrock(), optimizer, **how).table
+    plain = gd.sweep(gd.problems.rosenbrock(), optimizer, record_every=3000, **how).table
+    assert grouped["status"].nunique() > 1
+    assert (grouped[["status", "steps"]] == plain[["status", "steps"]]).all(axis=None)
+
+
+def test_batches_follow_their_order_across_many_blocks(monkeypatch):
+    monkeypatch.setattr("gdlab.engine.feed.INDICES_IN_BLOCK", 16)
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(50, 3)), random.normal(size=50)
+    run = gd.minimize(gd.least_squares(X, y), gd.SGD(0.05), batch_size=3, steps=400)
+    w = np.zeros(3)
+    for step in range(400):
+        rows = run.job.batch(step)
+        w = w + 0.05 * 2 * X[rows].T @ (y[rows] - X[rows] @ w) / len(rows)
+    np.testing.assert_allclose(run.x, w, rtol=1e-10)
+
+
+def test_a_wrapper_of_a_built_in_loss_is_traced_afresh():
+    problem = gd.problems.rosenbrock()
+    doubled = functools.wraps(problem.loss)(lambda x: 2 * problem.loss(x))
+    first, second = (
+        gd.minimize(p, gd.SGD(0), steps=1).loss for p in (problem, gd.Problem(doubled, problem.x0))
+    )
+    assert second == 2 * first
+
+
+def test_a_sweep_of_line_searches_ends_when_some_runs_overflow():
+    starts = np.geomspace(1, 1e200, 12)[:, None] * [-1.2, 1]
+    runs = gd.sweep(gd.problems.rosenbrock(), gd.from_optax(optax.lbfgs), starts=starts, steps=100)
+    assert {"converged", "diverged"} <= set(runs.table["status"])

@@ -95,3 +95,18 @@ def test_a_converged_curve_fit_cannot_be_improved(name):
     assert np.mean(polished.fun**2) == pytest.approx(run.loss, rel=1e-9)
     for steps in (2, 8):
         assert gd.minimize(problem, steps=steps).status != "converged"
+
+
+@pytest.mark.parametrize(
+    ("text", "x0", "dtype"),
+    [("(x - 100000512)^2", 1e8, "float32"), ("(x - 1000000005)^2", 1e9, "float64")],
+)
+def test_a_large_parameter_does_not_pass_by_its_size(text, x0, dtype):
+    problem = gd.formula(text, x0)
+    assert gd.minimize(problem, gd.SGD(1e-4), dtype=dtype).status != "converged"
+    assert gd.minimize(problem, gd.SGD(0.4), dtype=dtype).status == "converged"
+
+
+def test_a_start_at_a_minimum_at_zero_is_recognised():
+    problem = gd.least_squares([[1, -1.2247], [1, 0], [1, 1.2247]], [1, -2, 1])
+    assert gd.minimize(problem, gd.SGD(0.1)).status == "converged"

@@ -160,7 +160,7 @@ class Case:
 
     def _spectrum(self, x: np.ndarray) -> curvature.Spectrum | None:
         """None where it would cost more than the trials, or does not exist."""
-        work = min(x.size, PRODUCTS_FOR_SPECTRUM) * self.objective.footprint
+        work = min(x.size, PRODUCTS_FOR_SPECTRUM) * self.objective.work
         if work > max(ALLOWANCE_WORK, self.run.steps * self.trials.step_work):
             return None
         if not (np.isfinite(self.loss_at(x)) and np.isfinite(self.gradient_at(x)).all()):

@@ -137,7 +137,7 @@ def hovering(case: Case) -> Finding | None:
 
 def _continued(case: Case, steps: int, factor: float) -> np.ndarray:
     """The loss over all rows, now and then, as the run goes on with its rate scaled."""
-    records = int(np.clip(ALLOWANCE_WORK / 4 / case.objective.footprint, 8, 64))
+    records = int(np.clip(ALLOWANCE_WORK / 4 / case.objective.work, 8, 64))
     changes = {"steps": steps, "record_every": max(1, steps // records), "lr_factor": factor}
     job = case.job
     if job.how.batches is not None:  # The given order has run out.

@@ -76,7 +76,7 @@ class Trials:
     def __init__(self, run: Trial) -> None:
         self.job = job = run.outcome.job
         share = min(1, len(rows) / job.problem.rows) if (rows := job.batch(0)) is not None else 1
-        self.step_work = max(1.0, job.objective.footprint * share)
+        self.step_work = max(1.0, job.objective.work * share)
         allowance = int(np.clip(ALLOWANCE_WORK / self.step_work, *ALLOWANCE_STEPS))
         self.budget = RUNS_IN_BUDGET * run.steps + allowance
         self.spent = 0

@@ -17,7 +17,7 @@ _NEEDS_RUNTIME = re.compile(
 )
 _LIBRARY_CALLS = "xla_cpu_experimental_ynn_fusion_type"
 # Unasked, XLA uses half of an AVX-512 register, and sends sums to a library, which is slower.
-_CPU_OPTIONS = {
+_CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
     _LIBRARY_CALLS: "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION",
 }

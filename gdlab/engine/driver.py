@@ -62,7 +62,7 @@ class Driver:
         )
         numbers = sum(trace.arrays[name][0, 0].size for name in self.plan.recorded) if trace else 1
         self.slots = min(max(2, NUMBERS_RECORDED_IN_CALL // (width * numbers)), MOST_MARKS_IN_CALL)
-        self.reach = max(1, NUMBERS_IN_FIRST_CALL // (program.footprint * width))
+        self.reach = max(1, NUMBERS_IN_FIRST_CALL // (program.step_work * width))
         self._loops: dict[bool, Callable[..., Any]] = {}
 
     def _plan(self) -> Plan:

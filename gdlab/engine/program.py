@@ -21,7 +21,6 @@ from gdlab.problems.tracing import Traced, trace
 
 NUMBERS_WORTH_A_THREAD = 2 * 10**7
 NUMBERS_IN_ANY_STEP = 100  # What the loop itself costs.
-LOOPS = {"while", "scan"}  # A footprint counts their bodies once.
 
 
 class Program:
@@ -45,9 +44,10 @@ class Program:
         step_loss = self.noisy_losses[0] if self.noisy_losses else self.objective.loss
         self.footprint = step_loss.graph.footprint + 8 * problem.layout.size
         self.operations = len(step_loss.graph.jaxpr.eqns)
-        has_loops = self.rule.searches or not LOOPS.isdisjoint(step_loss.graph.primitives)
-        work = job.size * job.budget * (self.footprint + NUMBERS_IN_ANY_STEP // job.size)
-        self.is_brief = work < NUMBERS_WORTH_A_THREAD and not has_loops
+        self.step_work = step_loss.graph.work + 8 * problem.layout.size
+        is_open_ended = self.rule.searches or "while" in step_loss.graph.primitives
+        work = job.budget * (job.size * self.step_work + NUMBERS_IN_ANY_STEP)
+        self.is_brief = work < NUMBERS_WORTH_A_THREAD and not is_open_ended
         read = step_loss.constants, () if self.batches else self.objective.rows
         self.numbers_shared = sum(leaf.size for leaf in jax.tree.leaves(read))
         self.has_schedule = job.optimizer.follows_schedule(rule.state_shapes)

@@ -20,6 +20,7 @@ DEFAULT_TOL = {"float64": 1e-14, "float32": 5e-6}
 NEVER = np.iinfo(np.int32).max
 PLAIN_GROWTH = 1e6  # Growth by this factor needs no look ahead.
 WINDOWS_AHEAD = 8
+SHARE_OF_WAY_LEFT = 0.01
 
 # The loss and the gradient's size, for some rows, after each window of further steps.
 LookAhead = Callable[[np.ndarray, int], Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]]
@@ -134,7 +135,8 @@ class Referee:
         self.codes[rows[is_stalled]] = Status.STALLED.code
 
         near = 4 * self.loose_tol
-        asked = np.flatnonzero((move <= near) | (slope <= near * self.first_slope[rows]))
+        is_level = np.abs(score - first_score)[rows] <= 4 * self.eps * np.abs(score[rows])
+        asked = np.flatnonzero((move <= near) | (slope <= near * self.first_slope[rows]) | is_level)
         if len(asked):
             verdicts = self._verify(rows[asked])
             is_trap = (verdicts.shape == Shape.SADDLE) | (verdicts.shape == Shape.PLATEAU)
@@ -196,7 +198,16 @@ class Referee:
     def _verify(self, rows: np.ndarray) -> curvature.Verdicts:
         runs = self.runs
         known = [] if self.program.job.is_noisy else [runs.loss, runs.gradient]
-        return self._verifier(*_take(rows, runs.x, self.x0, *known))
+        x, x0, *known = _take(rows, runs.x, self.x0, *known)
+        verdicts = self._verifier(x, x0, *known)
+        if self.how.tol is None:
+            # Far from zero, a run can be relatively near a minimum with most of its way to go.
+            travel = _size((x - x0) / (np.abs(x) + np.abs(x0) + np.finfo(x.dtype).tiny))
+            most = np.maximum(SHARE_OF_WAY_LEFT * travel, 4 * ROUNDING_MOVE * self.eps)
+            verdicts.refuse(
+                (most < verdicts.error) & (verdicts.error <= self.loose_tol), Shape.SLOPE
+            )
+        return verdicts
 
     @functools.cached_property
     def _verifier(self) -> curvature.Verifier:
@@ -210,7 +221,8 @@ def _size(vectors: np.ndarray) -> np.ndarray:
 
 
 def _all(flags: np.ndarray) -> np.ndarray:
-    return functools.reduce(np.logical_and, flags.T) if flags.shape[1] <= 8 else flags.all(axis=1)
+    is_short = flags.shape[1] <= 8
+    return np.asarray(functools.reduce(np.logical_and, flags.T) if is_short else flags.all(axis=1))
 
 
 def _take(rows: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gdlab.errors import InputError
-from gdlab.optimizers import FromOptax, Optimizer, ScaledLBFGS
+from gdlab.optimizers import FromOptax, Optimizer, ScaledLBFGS, is_transformation
 from gdlab.problems import Problem
 from gdlab.problems.builtin import BUILT_IN
 
@@ -40,6 +40,8 @@ def _written(value: Any, name: str) -> str:
         return _problem(value)
     if isinstance(value, Optimizer):
         return _optimizer(value)
+    if is_transformation(value):
+        return "chain"
     if isinstance(value, np.dtype | os.PathLike):
         return repr(str(value))
     if getattr(value, "shape", None) == ():

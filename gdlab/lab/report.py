@@ -8,7 +8,6 @@ import gdlab
 from gdlab.engine import How, Job, Status
 from gdlab.lab import figures
 from gdlab.lab.figures import explorer
-from gdlab.lab.figures.terrain import work_of
 from gdlab.lab.minimize import Run
 from gdlab.lab.result import Result
 from gdlab.optimizers import SGD
@@ -54,7 +53,7 @@ def _has_rate(run: Run) -> bool:
 def _is_cheap(run: Run, passes: int = 0) -> bool:
     """Whether it is quick to take the run again, with this many more passes over all rows."""
     share = run.job.batch_sizes[0] / run.problem.rows if run.job.has_batches else 1
-    return (run.steps * share + passes) * work_of(run.job) <= MOST_REPLAY_WORK
+    return (run.steps * share + passes) * run.job.objective.work <= MOST_REPLAY_WORK
 
 
 def _diagnosis(result: Result, run: Run | None) -> Summary | None:

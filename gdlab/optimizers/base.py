@@ -115,7 +115,8 @@ class Optimizer:
 
     def __repr__(self) -> str:
         shown = (f"{name}={_short(value)}" for name, value in self._shown().items())
-        return f"{self.name}({', '.join(shown)})"
+        settings = ", ".join(shown)
+        return f"{self.name}({settings})" if settings else self.name
 
     # The rest is the engine's side.
 

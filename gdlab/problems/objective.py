@@ -73,6 +73,10 @@ class Objective:
     def footprint(self) -> int:
         return self.loss.graph.footprint
 
+    @property
+    def work(self) -> int:
+        return self.loss.graph.work
+
 
 def _mean_in_blocks(problem: Problem, count: int, block: int, x: Any, rows: Rows) -> jax.Array:
     """The mean over many rows, with the memory of one block, in the gradient too."""

@@ -44,14 +44,27 @@ class Graph:
 
     @functools.cached_property
     def footprint(self) -> int:
-        """How many numbers one evaluation computes: the measure of its time and memory."""
+        """How many numbers one evaluation computes: the measure of its memory."""
         outputs = (var.aval for equation in self.equations() for var in equation.outvars)
         return 1 + sum(getattr(output, "size", 0) for output in outputs)
+
+    @functools.cached_property
+    def work(self) -> int:
+        """The measure of its time alone: the footprint, with each pass of a counted loop."""
+        return _work(self.jaxpr.jaxpr)
 
     def reads(self, position: int) -> bool:
         """Whether the argument at this position, counted from the end, is used at all."""
         var, jaxpr = self.jaxpr.jaxpr.invars[position], self.jaxpr.jaxpr
         return any(var is used for equation in jaxpr.eqns for used in equation.invars)
+
+
+def _work(jaxpr: Any) -> int:
+    return 1 + sum(
+        sum(getattr(var.aval, "size", 0) for var in equation.outvars)
+        + equation.params.get("length", 1) * sum(map(_work, jaxprs_in_params(equation.params)))
+        for equation in jaxpr.eqns
+    )
 
 
 @jax.tree_util.register_dataclass

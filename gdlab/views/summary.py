@@ -50,7 +50,7 @@ class Summary:
 
 
 def number(value: float, digits: int = 6) -> str:
-    return f"{value:.{digits}g}"
+    return f"{value:z.{digits}g}"
 
 
 def count(amount: int, noun: str) -> str:

@@ -36,7 +36,7 @@ def around(job: Job, end: np.ndarray | None, swept: np.ndarray) -> Explorer | No
     None if even a small sweep would be slow.
     """
     terrain = Terrain.of(job)
-    affordable = WORK / terrain.objective.footprint  # In steps, over all runs.
+    affordable = WORK / terrain.objective.work  # In steps, over all runs.
     if affordable < 2 * STEPS[0]:
         return None
     optimizer, rates = _rates(job, terrain, end, swept)

@@ -11,7 +11,7 @@ from gdlab import curvature
 from gdlab.engine import Job, Outcome, Status, score
 from gdlab.lab import history
 from gdlab.lab.figures import Draw
-from gdlab.lab.figures.terrain import draw_paths, known_minimum, work_of
+from gdlab.lab.figures.terrain import draw_paths, known_minimum
 from gdlab.lab.figures.theory import method_of
 from gdlab.lab.minimize import Run
 from gdlab.views import curves
@@ -116,7 +116,7 @@ def _sharpness(run: Run, ax: Axes, label: str | None) -> Axes:
     if run.how.sharpness:
         table = run.history.dropna(subset="sharpness")
     else:
-        count = np.clip(SHARPNESS_WORK // work_of(run.job), 12, MOST_SCORED_POINTS)
+        count = np.clip(SHARPNESS_WORK // run.job.objective.work, 12, MOST_SCORED_POINTS)
         some = early_and_late(len(run.path_steps), int(count))
         values = curvature.sharpness(run.job.objective, run.flat_path[some])
         table = pd.DataFrame({"step": run.path_steps[some], "sharpness": values})

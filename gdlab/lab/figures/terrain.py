@@ -34,7 +34,7 @@ class Terrain:
         problem, note = job.problem, ""
         rows = problem.compact(np.inf)
         objective = Objective.of(problem, rows, job.dtype, is_mean=job.has_batches)
-        is_slow = objective.footprint * 50**2 > SURVEY_WORK and rows is problem.data
+        is_slow = objective.work * 50**2 > SURVEY_WORK and rows is problem.data
         if is_slow and problem.rows > SAMPLED_ROWS and (problem.rowwise or job.has_batches):
             note = f"{SAMPLED_ROWS:,} of {problem.rows:,} rows"
             chosen = np.random.default_rng(0).choice(problem.rows, SAMPLED_ROWS, replace=False)
@@ -51,13 +51,7 @@ class Terrain:
     @property
     def side(self) -> int:
         """The points along each side of a survey."""
-        return int(np.clip(np.sqrt(SURVEY_WORK / self.objective.footprint), *SIDES))
-
-
-def work_of(job: Job) -> int:
-    """For one loss over all rows. Where rows come in blocks, the footprint counts only one."""
-    rows = max((len(array) for array in jax.tree.leaves(job.objective.rows)), default=0)
-    return max(job.objective.footprint, rows * min(job.problem.layout.size, 1000))
+        return int(np.clip(np.sqrt(SURVEY_WORK / self.objective.work), *SIDES))
 
 
 def known_minimum(problem: Problem) -> np.ndarray | None:

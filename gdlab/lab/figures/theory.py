@@ -7,7 +7,7 @@ import numpy as np
 
 from gdlab import curvature
 from gdlab.engine import Job, Outcome, Status
-from gdlab.lab.figures.terrain import known_minimum, work_of
+from gdlab.lab.figures.terrain import known_minimum
 from gdlab.optimizers import SGD, Momentum, Optimizer
 
 MOST_WORK = 2**24  # For one loss. A Hessian takes tens to hundreds of them.
@@ -33,7 +33,7 @@ class Theory:
     def of(cls, outcome: Outcome) -> "Theory | None":
         """From the curvature at the lowest minimum found, else at a known one, else the start."""
         job, method = outcome.job, method_of(outcome.job.optimizer)
-        if method is None or job.is_noisy or work_of(job) > MOST_WORK:
+        if method is None or job.is_noisy or job.objective.work > MOST_WORK:
             return None
         x, place = _telling_point(job, outcome)
         spectrum = curvature.spectrum(job.objective, x.astype(job.dtype))
