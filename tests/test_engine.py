@@ -174,8 +174,10 @@ def test_tiles_threads_and_sprints_change_nothing(monkeypatch, how):
 
     whole = table()
     monkeypatch.setitem(tiles.MOST_RUNS_IN_TILE, "cpu", 16)
+    monkeypatch.setattr(tiles, "RUNS_IN_GROUP", 4)
+    monkeypatch.setattr(tiles, "MOST_GROUPS_IN_TILE", 4)
     monkeypatch.setattr(tiles, "workers", lambda: jax.local_devices()[:1] * 3)
-    monkeypatch.setattr("gdlab.engine.dispatch.NUMBERS_WORTH_A_THREAD", 1)
+    monkeypatch.setattr("gdlab.engine.program.NUMBERS_WORTH_A_THREAD", 1)
     for name in ("SPRINT_FROM_WIDTH", "SPRINT_FROM_STEPS"):
         monkeypatch.setattr(driver, name, 2)
     assert whole["status"].nunique() > 1

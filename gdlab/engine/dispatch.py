@@ -52,6 +52,7 @@ def run(job: Job, after: Outcome | None = None, *, history: bool | None = None) 
         if executor is None and all(slab.program.is_brief for slab, _ in slabs):
             for slab, runs in slabs:
                 _merge(outcome, slab.work(devices[0]), runs)
+            progress.report(1)
         else:
             _in_parallel(outcome, slabs, devices, is_remote)
     except KeyboardInterrupt as interrupt:

@@ -54,7 +54,7 @@ class Adam(Optimizer):
 
     def update(self, x: Array, gradient: Array, state: State, step: Array) -> tuple[Array, State]:
         m = self.b1 * state["m"] + (1 - self.b1) * gradient
-        v = self.b2 * state["v"] + (1 - self.b2) * gradient**2
+        v = self.b2 * state["v"] + (1 - self.b2) * gradient * gradient
         m_hat, v_hat = m * _debiasing(self.b1, step + 1), v * _debiasing(self.b2, step + 1)
         return x - self.lr * m_hat / (jnp.sqrt(v_hat) + self.eps), {"m": m, "v": v}
 
