@@ -11,9 +11,9 @@ from gdlab.problems.arrays import aligned_empty
 from gdlab.problems.problem import Rows
 
 INDICES_IN_BLOCK = 2**14
-NUMBERS_IN_BLOCK = 2**19
+NUMBERS_IN_BLOCK = 2**19  # With more, JAX 0.12 makes each step several times slower.
 GATHERED_UP_TO = 1024  # Numbers in a batch. A larger one is better fetched inside its step.
-BLOCKS_AHEAD = 4  # Enough to hide the shuffle of an epoch.
+BLOCKS_AHEAD = 8  # Enough to hide the shuffle of an epoch.
 
 Seeds = tuple[int, ...]
 

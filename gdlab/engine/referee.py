@@ -15,6 +15,7 @@ from gdlab.curvature import Shape
 from gdlab.engine.kernel import ROUNDING_MOVE, Event, Orders, Runs
 from gdlab.engine.outcome import Status
 from gdlab.engine.program import Program
+from gdlab.problems.objective import Objective
 
 DEFAULT_TOL = {"float64": 1e-14, "float32": 5e-6}
 NEVER = np.iinfo(np.int32).max
@@ -211,7 +212,10 @@ class Referee:
 
     @functools.cached_property
     def _verifier(self) -> curvature.Verifier:
-        objective, problem = self.program.objective, self.program.job.problem
+        job, objective = self.program.job, self.program.objective
+        problem = job.problem
+        if job.is_noisy and problem.quadratic:  # A Hessian is worth reducing the table for.
+            objective = Objective.of(problem, problem.compact(np.inf), job.dtype, is_mean=True)
         return curvature.Verifier(objective, self.x0, self.loose_tol, problem.quadratic)
 
 
