@@ -16,7 +16,7 @@ from typing import Any
 
 import jax
 
-from experiments.bench import breadth, report, sweeps, tasks, tuning
+from experiments.bench import breadth, growth, report, sweeps, tasks, tuning
 from experiments.bench.race import Race, measure
 
 SWEEPS = {
@@ -30,6 +30,7 @@ OTHERS = [
     tuning.tune_rosenbrock, tuning.tune_logistic, tuning.tune_network,
     tasks.read, tasks.large_fit, tasks.large_fit_in_batches, tasks.million_runs, tasks.million_map,
     tasks.page, tasks.large_page,
+    growth.ten_times_the_runs, growth.ten_times_the_steps, growth.ten_times_the_rows,
 ]  # fmt: skip
 MAIN = SWEEPS | {make.__name__: make for make in OTHERS}
 ACCELERATOR_SCALE = 16

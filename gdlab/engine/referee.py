@@ -80,7 +80,7 @@ class Referee:
         step = runs.step[rows]
         has_moved = step > self.program.first_step
         is_paused = has_moved & (step == self.orders.pause_at[rows])
-        move = self._relative_move(rows)
+        move = self._relative_move(rows, runs.previous)
         is_frozen = has_moved & (move == 0)
         is_back, is_still = self._against_anchor(rows, exactly=goal)
         is_back &= is_paused & self.repeats_itself
@@ -127,7 +127,8 @@ class Referee:
         rows = np.flatnonzero(self.codes == Status.UNFINISHED.code)
         if not len(rows):
             return
-        move, slope = self._relative_move(rows), _size(runs.gradient.take(rows, 0))
+        move = self._relative_move(rows, runs.previous)
+        slope = _size(runs.gradient.take(rows, 0))
         has_moved = self.budget > self.program.first_step
         is_back, is_still = self._against_anchor(rows, exactly=False)
         is_stalled = is_back & is_still & has_moved
@@ -137,7 +138,11 @@ class Referee:
 
         near = 4 * self.loose_tol
         is_level = np.abs(score - first_score)[rows] <= 4 * self.eps * np.abs(score[rows])
-        asked = np.flatnonzero((move <= near) | (slope <= near * self.first_slope[rows]) | is_level)
+        # One small step says little with noise, and a check of a large network is costly.
+        drift = self._relative_move(rows, self.anchor) if self.program.job.is_noisy else move
+        asked = np.flatnonzero(
+            (drift <= near) | (slope <= near * self.first_slope[rows]) | is_level
+        )
         if len(asked):
             verdicts = self._verify(rows[asked])
             is_trap = (verdicts.shape == Shape.SADDLE) | (verdicts.shape == Shape.PLATEAU)
@@ -184,9 +189,9 @@ class Referee:
                 break
         self.codes[rows[is_growing]] = Status.DIVERGED.code
 
-    def _relative_move(self, rows: np.ndarray) -> np.ndarray:
-        x, previous, x0 = _take(rows, self.runs.x, self.runs.previous, self.x0)
-        move = _size(x - previous)
+    def _relative_move(self, rows: np.ndarray, since: np.ndarray) -> np.ndarray:
+        x, earlier, x0 = _take(rows, self.runs.x, since, self.x0)
+        move = _size(x - earlier)
         return np.where(move == 0, 0, move / (_size(x) + _size(x0)))
 
     def _against_anchor(self, rows: np.ndarray, exactly: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -35,15 +35,21 @@ def ranks(scores: Scores, units: int, has_goal: bool, dtype: Any, tol: float | N
 
 
 def typical(values: np.ndarray, units: int) -> tuple[float, float, float]:
-    """The geometric mean of the finite values, and its interval; plain if any is not positive."""
+    """The geometric mean of the finite values, and its interval; plain if any is negative.
+
+    A loss that has rounded to zero counts as the least of the others.
+    """
     groups = [group[np.isfinite(group)] for group in values.reshape(-1, units).T]
     groups = [group for group in groups if group.size]
     if not groups:
         return np.nan, np.nan, np.nan
     if np.ptp(np.concatenate(groups)) == 0:  # Nothing was random.
         return float(groups[0][0]), np.nan, np.nan
-    is_positive = all((group > 0).all() for group in groups)
-    sample = np.array([mean(np.log(group) if is_positive else group) for group in groups])
+    is_positive = all((group >= 0).all() for group in groups)
+    if is_positive:
+        least = min(group[group > 0].min(initial=np.inf) for group in groups)
+        groups = [np.log(np.maximum(group, least)) for group in groups]
+    sample = np.array([mean(group) for group in groups])
     margin = _t_margin(sample, 1 - CONFIDENCE) if len(sample) > 1 else np.nan
     estimate = mean(sample) + np.array([0, -margin, margin])
     with np.errstate(over="ignore"):
