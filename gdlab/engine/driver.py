@@ -151,8 +151,10 @@ class Driver:
             busy = kernel.has_steps_left(event, step, stretch.end, orders.pause_at)
             if not keep_going(int((step - before)[: len(rows)].sum())):
                 break
+        is_range = (np.diff(rows) == 1).all()  # Then a slice is several times quicker.
+        place = slice(rows[0], rows[-1] + 1) if is_range else rows
         for array, new in zip(jax.tree.leaves(runs), jax.tree.leaves(tile), strict=True):
-            array[rows] = np.asarray(new)[: len(rows)]
+            array[place] = np.asarray(new)[: len(rows)]
 
     def _padded(self, rows: np.ndarray) -> np.ndarray:
         return rows if len(rows) == self.width else rows.take(np.arange(self.width), mode="clip")
