@@ -39,12 +39,14 @@ def short_run() -> Race:
 
 
 def read() -> Race:
-    """Reading a clean CSV of 2 million rows and 3 columns into a design matrix."""
+    """Reading a clean CSV of 2 million rows and 3 columns."""
     from gdlab.tables import design, read_table
 
     path = _csv(2_000_000)
     return Race(
-        lambda: design(read_table(path), "y"), {"pandas.read_csv": lambda: pd.read_csv(path)}
+        lambda: read_table(path),
+        {"pandas.read_csv": lambda: pd.read_csv(path)},
+        also={"gdlab, on to a checked and encoded matrix": lambda: design(read_table(path), "y")},
     )
 
 

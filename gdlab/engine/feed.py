@@ -1,5 +1,6 @@
 """Minibatches for the kernel, a block of steps at a time, made ready on another core."""
 
+import functools
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -7,13 +8,13 @@ import jax
 import numpy as np
 
 from gdlab.engine.batches import Batches
-from gdlab.problems.arrays import aligned_empty
+from gdlab.problems.arrays import ALIGNMENT, aligned_empty
 from gdlab.problems.problem import Rows
 
 INDICES_IN_BLOCK = 2**14
 NUMBERS_IN_BLOCK = 2**19  # With more, JAX 0.12 makes each step several times slower.
 GATHERED_UP_TO = 1024  # Numbers in a batch. A larger one is better fetched inside its step.
-BLOCKS_AHEAD = 8  # Enough to hide the shuffle of an epoch.
+BLOCKS_AHEAD = 4  # Enough to hide the shuffle of an epoch.
 
 Seeds = tuple[int, ...]
 
@@ -33,9 +34,9 @@ class Feed:
         self.gathers = is_cpu and numbers <= GATHERED_UP_TO and not own_batches
         self.steps = max(16, INDICES_IN_BLOCK // batches.size)
         if self.gathers:
-            self.steps = min(self.steps, NUMBERS_IN_BLOCK // numbers)
+            # With the step after its last, a block ends where the next can begin aligned.
+            self.steps = (min(self.steps, NUMBERS_IN_BLOCK // numbers) - 1) | (ALIGNMENT - 1)
         self._blocks: dict[tuple[int, Seeds], Future[Any]] = {}
-        self._buffers: dict[int, Rows] = {}
         self._thread = ThreadPoolExecutor(1, "gdlab-feed")  # It ends when this feed is dropped.
 
     def block(self, step: int, seeds: Seeds) -> tuple[int, Any]:
@@ -58,15 +59,15 @@ class Feed:
             indices[: end - first, lane] = self.batches.between(seed, first, end)
         if not self.gathers:
             return indices if self.own_batches else indices[:, 0]
-        # Fresh memory is slow to touch, so the blocks that are wanted at once take turns with it.
         turn = first // self.steps % (BLOCKS_AHEAD + 1)
-        if turn not in self._buffers:
-            shape = self.steps + 1, self.batches.size
-            self._buffers[turn] = jax.tree.map(
-                lambda array: aligned_empty(shape + array.shape[1:], array.dtype), self.rows
-            )
         return jax.tree.map(
-            lambda array, out: np.asarray(array).take(indices[:, 0], 0, out, mode="clip"),
+            lambda array, room: np.asarray(array).take(indices[:, 0], 0, room[turn], mode="clip"),
             self.rows,
-            self._buffers[turn],
+            self._room,
         )
+
+    @functools.cached_property
+    def _room(self) -> Rows:
+        """Fresh memory is slow to touch, so the blocks wanted at once take turns in this."""
+        shape = BLOCKS_AHEAD + 1, self.steps + 1, self.batches.size
+        return jax.tree.map(lambda a: aligned_empty(shape + a.shape[1:], a.dtype), self.rows)

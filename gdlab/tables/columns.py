@@ -1,5 +1,6 @@
 """What a column is (numbers, categories or dates), and whether it can serve as a feature."""
 
+import functools
 import re
 from dataclasses import dataclass
 
@@ -38,7 +39,7 @@ class Column:
     decimal: str | None = None
     percent: bool = False
 
-    @property
+    @functools.cached_property
     def present(self) -> np.ndarray:
         return ~np.isnan(self.values) if self.labels is None else self.values >= 0
 

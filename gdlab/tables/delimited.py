@@ -142,7 +142,7 @@ def _read_regular(path: Path, layout: _Layout) -> pd.DataFrame | None:
         if "\n" in str(table.columns[-1][-1].as_py()):
             return None  # A quote left open may have swallowed the remaining rows.
         # Arrow's own pool would keep the memory after the table is gone.
-        frame = table.to_pandas(memory_pool=pa.system_memory_pool())
+        frame = table.to_pandas(memory_pool=pa.system_memory_pool(), split_blocks=True)
         del table
         pa.default_memory_pool().release_unused()
         return frame
