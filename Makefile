@@ -17,7 +17,7 @@ demo: $(PRODUCT)
 	$(GDLAB) sweep sales --lr 0.001,0.01,0.1,0.5,0.9,1.01 --steps 200 --report results/demo.html
 
 test: $(TOOLS)
-	$(PYTHON) -m pytest $(TEST)
+	$(PYTHON) -m pytest --numprocesses auto --maxprocesses 4 $(TEST)
 
 lint: $(TOOLS)
 	$(PYTHON) -m ruff check .

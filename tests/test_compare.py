@@ -149,3 +149,10 @@ def test_an_interrupt_keeps_those_that_have_run():
 def test_bad_input_is_refused(rivals, message):
     with pytest.raises(gd.InputError, match=message):
         gd.compare(BOWL, rivals)
+
+
+def test_a_loss_that_rounds_to_zero_gives_no_negative_interval():
+    from gdlab.lab.compare.evidence import typical
+
+    centre, low, high = typical(np.array([0, 1e-9, 1e-7, 2.0]), 4)
+    assert 0 < low < centre < high

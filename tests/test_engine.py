@@ -380,3 +380,11 @@ def test_a_sweep_of_line_searches_ends_when_some_runs_overflow():
     starts = np.geomspace(1, 1e200, 12)[:, None] * [-1.2, 1]
     runs = gd.sweep(gd.problems.rosenbrock(), gd.from_optax(optax.lbfgs), starts=starts, steps=100)
     assert {"converged", "diverged"} <= set(runs.table["status"])
+
+
+def test_a_tree_of_many_leaves_takes_the_same_steps():
+    start = {f"leaf {i}": np.full(2, 1.0 + i) for i in range(40)}
+    problem = gd.Problem(lambda tree: sum(jnp.sum(w**2) for w in tree.values()), start)
+    ends = gd.sweep(problem, gd.SGD([0.1, 0.25]), steps=2).x
+    for name, leaf in start.items():
+        np.testing.assert_allclose(ends[name], np.outer([0.8**2, 0.5**2], leaf))

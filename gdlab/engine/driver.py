@@ -22,7 +22,7 @@ MOST_MARKS_IN_CALL = 1024
 NUMBERS_RECORDED_IN_CALL = 2**17
 LANES_LAST_UP_TO = 2**11  # Numbers computed in one step of a run.
 WHOLE_LOOP_UP_TO = 2**14  # Numbers computed in one step of a group.
-SPRINT_FROM_WIDTH, SPRINT_FROM_STEPS = 128, 10**7  # Steps of all runs: a second loop must pay.
+SPRINT_FROM_WIDTH, SPRINT_FROM_STEPS = 128, 5 * 10**7  # Steps of all runs: a second loop must pay.
 NO_MARK, NEVER_DUE = np.iinfo(np.int32).max, -1
 
 # It hears how many steps a call took, and says whether to go on.

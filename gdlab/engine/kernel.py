@@ -10,11 +10,13 @@ import jax.numpy as jnp
 
 from gdlab.engine.batches import step_key
 from gdlab.engine.rule import Rule
+from gdlab.problems.layout import Layout
 from gdlab.problems.objective import Objective
 from gdlab.problems.problem import Rows
 from gdlab.problems.tracing import Traced
 
 STEPS_IN_SPRINT = 30
+MANY_LEAVES = 32
 ROUNDING_MOVE = 4  # In units of eps: a move this small, relative to x, makes a candidate.
 
 
@@ -199,7 +201,8 @@ def _step(
         return _on_batch(plan, shared, values, t, batch, lambda loss: loss)(x)
 
     x, state = plan.rule.step(values, run.x, run.gradient, run.state, t, run.loss, this_loss, moves)
-    loss, gradient = _on_batch(plan, shared, values, t + 1, next_batch, jax.value_and_grad)(x)
+    with_gradient = functools.partial(_value_and_grad, plan.rule.layout)
+    loss, gradient = _on_batch(plan, shared, values, t + 1, next_batch, with_gradient)(x)
     event = _event(plan, shared, t, order, run.x, x, loss, gradient)
     if plan.sprints:
         return Runs(x, run.x, gradient, state, loss, run.step, run.event | event)
@@ -212,6 +215,16 @@ def _step(
         run.step + is_due,
         _choose(is_due, event, run.event),
     )
+
+
+def _value_and_grad(layout: Layout, loss: Callable[[jax.Array], jax.Array]) -> Callable[..., Any]:
+    """Many leaves are kept apart: fused into one loop, their gradients compile and run slowly."""
+
+    def by_leaves(x: jax.Array) -> jax.Array:
+        leaves = jax.lax.optimization_barrier(layout.split(x))
+        return loss(jnp.concatenate([leaf.ravel() for leaf in leaves]))
+
+    return jax.value_and_grad(by_leaves if len(layout.shapes) >= MANY_LEAVES else loss)
 
 
 def _event(
