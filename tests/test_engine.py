@@ -155,7 +155,7 @@ def test_a_run_in_a_sweep_gives_what_it_gives_alone():
     runs = gd.sweep(gd.problems.himmelblau(), optimizer, [[0, 0], [-1, -4]], tol=1e-9, steps=300)
     tame = [run for run in runs if run.status == "converged" or run.steps < 20]
     assert {run.status for run in tame} == {"converged", "diverged"}
-    assert_same_as_alone(tame, rtol=1e-8)
+    assert_same_as_alone(tame, rtol=1e-8, atol=1e-20)  # A loss of 1e-17 has few digits.
 
 
 @pytest.mark.parametrize("rates", [2, 9], ids=["own batches", "shared batches"])
