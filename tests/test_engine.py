@@ -388,3 +388,9 @@ def test_a_tree_of_many_leaves_takes_the_same_steps():
     ends = gd.sweep(problem, gd.SGD([0.1, 0.25]), steps=2).x
     for name, leaf in start.items():
         np.testing.assert_allclose(ends[name], np.outer([0.8**2, 0.5**2], leaf))
+
+
+@pytest.mark.parametrize("setting", [jax.debug_nans, jax.debug_infs, jax.disable_jit])
+def test_divergence_is_a_result_under_jaxs_debugging_settings(setting):
+    with setting(True):
+        assert gd.minimize(gd.problems.rosenbrock(), gd.Momentum(10.0)).status == "diverged"

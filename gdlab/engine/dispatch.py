@@ -17,6 +17,7 @@ from gdlab.engine.program import Program
 from gdlab.engine.slab import Slab
 from gdlab.engine.trace import Trace, bytes_per_run
 from gdlab.errors import InputError
+from gdlab.optimizers import FromOptax
 
 MOST_TILES_IN_SLAB = 32
 NUMBERS_IN_SLAB = 2**22
@@ -156,8 +157,8 @@ def _shares(
     widest = tiles.widest(device, program.footprint, program.numbers_shared, program.operations)
     if lockstep := program.group(device, history):
         widest = lockstep * tiles.MOST_GROUPS_IN_TILE
-    if program.rule.searches:  # In lockstep, a line search may never end for a run that has.
-        widest = 1
+    if program.rule.searches and isinstance(job.optimizer, FromOptax):
+        widest = 1  # In lockstep, Optax's line search may never end for a run that has.
     groups = [np.arange(job.size)]
     seeds = len(job.axes.get("seed", [0]))
     if job.is_noisy and seeds > 1:

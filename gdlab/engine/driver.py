@@ -75,7 +75,9 @@ class Driver:
         return Plan(
             program.rule,
             group if group and not self.width % group else self.width,
-            lanes_last=program.footprint <= LANES_LAST_UP_TO and job.problem.layout.size <= 32,
+            lanes_last=program.footprint <= LANES_LAST_UP_TO
+            and job.problem.layout.size <= 32
+            and not program.rule.searches,
             watches=job.how.early_stop and not job.how.has_goal and not job.is_noisy,
             sprints=False,
             takes_key=job.problem.takes_key,

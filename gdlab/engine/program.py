@@ -44,12 +44,12 @@ class Program:
         step_loss = self.noisy_losses[0] if self.noisy_losses else self.objective.loss
         self.footprint = step_loss.graph.footprint + 8 * problem.layout.size
         self.operations = len(step_loss.graph.jaxpr.eqns)
-        self.step_work = step_loss.graph.work + 8 * problem.layout.size
+        read = step_loss.constants, () if self.batches else self.objective.rows
+        self.numbers_shared = sum(leaf.size for leaf in jax.tree.leaves(read))
+        self.step_work = step_loss.graph.work + self.numbers_shared + 8 * problem.layout.size
         is_open_ended = self.rule.searches or "while" in step_loss.graph.primitives
         work = job.budget * (job.size * self.step_work + NUMBERS_IN_ANY_STEP)
         self.is_brief = work < NUMBERS_WORTH_A_THREAD and not is_open_ended
-        read = step_loss.constants, () if self.batches else self.objective.rows
-        self.numbers_shared = sum(leaf.size for leaf in jax.tree.leaves(read))
         self.has_schedule = job.optimizer.follows_schedule(rule.state_shapes)
         is_modified = self.has_schedule or job.optimizer.clip is not None
         self.is_plain_descent = type(job.optimizer) is SGD and not is_modified

@@ -33,7 +33,13 @@ class Slab:
     def work(self, device: Any) -> Outcome:
         """The outcome's arrays hold these runs alone."""
         # Overflow is one of the things that this lab is for.
-        with precision(self.program.job.dtype), np.errstate(all="ignore"):
+        with (
+            precision(self.program.job.dtype),
+            np.errstate(all="ignore"),
+            jax.debug_nans(False),
+            jax.debug_infs(False),
+            jax.disable_jit(False),
+        ):
             return self._work(device)
 
     def _work(self, device: Any) -> Outcome:

@@ -75,7 +75,8 @@ class Objective:
 
     @property
     def work(self) -> int:
-        return self.loss.graph.work
+        """The numbers that one evaluation computes or reads."""
+        return self.loss.graph.work + sum(array.size for array in jax.tree.leaves(self))
 
 
 def _mean_in_blocks(problem: Problem, count: int, block: int, x: Any, rows: Rows) -> jax.Array:
