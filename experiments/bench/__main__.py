@@ -38,10 +38,11 @@ ACCELERATOR_SCALE = 16
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"sweeps, breadth, or any of: {', '.join(MAIN)}")
+    parser.add_argument("names", nargs="*", help=f"sweeps, breadth, verbs, or: {', '.join(MAIN)}")
     names = parser.parse_args().names
     machine = in_fresh_process(describe_machine)
     groups = {"sweeps": dict(SWEEPS), "breadth": breadth.CASES}
+    groups["verbs"] = {line.split()[0]: functools.partial(tasks.verb, line) for line in tasks.VERBS}
     if machine["platform"] != "cpu":
         groups["sweeps"] |= {
             f"{name} x{ACCELERATOR_SCALE} {dtype}": functools.partial(
@@ -67,7 +68,7 @@ def main() -> None:
     if SWEEPS.keys() <= rows.keys():
         print(f"\nGeometric mean of the four sweeps: {report.mean_ratio(rows, SWEEPS):.1f}x")
 
-    stem = Path("results", "breadth" if names == ["breadth"] else "bench")
+    stem = Path("results", names[0] if names in (["breadth"], ["verbs"]) else "bench")
     stem.parent.mkdir(exist_ok=True)
     stem.with_suffix(".json").write_text(
         json.dumps({"machine": machine, "workloads": rows}, indent=1)

@@ -1,5 +1,7 @@
 """Whole tasks: the command line, tuning, large tables, pages and figures."""
 
+import contextlib
+import io
 import os
 import subprocess
 import sys
@@ -13,6 +15,7 @@ import pandas as pd
 import gdlab as gd
 from experiments.bench import expert
 from experiments.bench.race import Race
+from gdlab import cli
 
 SCRIPT = """
 import sys, pandas as pd
@@ -22,6 +25,14 @@ table = table.apply(pd.to_numeric, errors="coerce").dropna()
 model = LinearRegression().fit(table[["unidades", "satisfaccion"]], table["monto"])
 print(model.intercept_, model.coef_)
 """
+VERBS = [
+    "minimize beale --optimizer adam --lr 0.05 --steps 5000",
+    "sweep himmelblau --lr log:1e-4:0.1:100 --beta lin:0:0.99:100",
+    "fit sales --model mlp",
+    "explain sales",
+    "tune rosenbrock --optimizer adam --steps 2000",
+    "compare beale --steps 500",
+]
 
 
 def command() -> Race:
@@ -31,6 +42,16 @@ def command() -> Race:
         _gdlab("fit", table, "--target", "monto", "--features", "unidades,satisfaccion"),
         {"pandas + scikit-learn": _python("-c", SCRIPT, table)},
     )
+
+
+def verb(arguments: str) -> Race:
+    """A command as a whole process, and the same again inside a process that is warm."""
+
+    def in_process() -> None:
+        with contextlib.redirect_stdout(io.StringIO()):
+            cli.run(arguments.split())
+
+    return Race(_gdlab(*arguments.split()), also={"in a warm process": in_process}, is_long=True)
 
 
 def short_run() -> Race:
