@@ -66,20 +66,22 @@ def _judge(
     n, d = x.shape
     is_small = d < SCREENED_FROM and bowl is None
     if known and bowl is not None:
-        loss, gradient, hessian = known[0], known[1], x  # The bowl has the Hessian.
+        loss, gradient = known
+    elif is_small:
+        loss, gradient, hessian = probe.with_hessians(x)
     else:
-        loss, gradient, hessian = probe.with_hessians(x) if is_small else probe(x)
+        loss, gradient, _ = probe(x)
     points = Points(x, np.abs(x0, dtype=float), loss, gradient, probe.eps, accept)
     verdicts = Verdicts.unknown(n)
     todo = np.flatnonzero(np.isfinite(loss + dot(0 * gradient, x)))
     if not todo.size:
         return verdicts
     if todo.size < n:
-        points, hessian = points[todo], hessian[todo]
+        points = points[todo]
     if bowl is not None:
         verdicts.put(todo, bowl.judge(points))
     elif is_small:
-        verdicts.put(todo, judge_smooth(probe, points, hessian))
+        verdicts.put(todo, judge_smooth(probe, points, hessian[todo]))
     else:
         verdicts.put(todo, _judge_screened(probe, points))
     if bowl is None:

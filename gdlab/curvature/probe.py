@@ -26,10 +26,7 @@ class Probe:
         self.dtype = np.dtype("float32" if x.dtype == np.float32 else "float64")
         self.eps = float(np.finfo(self.dtype).eps)
         computed = objective.footprint + x.shape[-1]
-        read = sum(
-            leaf.size for leaf in jax.tree.leaves((objective.rows, objective.loss.constants))
-        )
-        self.cost = computed + read
+        self.cost = computed + objective.numbers_read
         # Two batch sizes, since each is compiled. Padding the small one must cost next to nothing.
         large = min(NUMBERS_A_CALL // computed, max(32, 8 * NUMBERS_A_CALL // self.cost), 2048)
         self._sizes = 32 if self.cost <= CHEAP else 1, max(large, 1)

@@ -10,7 +10,7 @@ from gdlab import curvature, engine
 from gdlab.diagnosis.changes import Changes
 from gdlab.diagnosis.trials import ALLOWANCE_WORK, Trial, Trials
 from gdlab.engine import Status
-from gdlab.optimizers import SGD, Momentum
+from gdlab.optimizers import method_of
 from gdlab.problems.models import LinearModel, Network
 from gdlab.problems.objective import Objective, precision
 
@@ -55,14 +55,7 @@ class Case:
     @property
     def method(self) -> str | None:
         """The optimizer's name in `curvature`, if theory knows its edge."""
-        optimizer = self.optimizer
-        if type(optimizer) not in (SGD, Momentum) or optimizer.follows_schedule(None):
-            return None
-        if optimizer.clip is not None:
-            return None
-        if isinstance(optimizer, Momentum):
-            return "nesterov" if optimizer.nesterov else "momentum"
-        return "descent"
+        return method_of(self.optimizer)
 
     @property
     def lr(self) -> float:

@@ -146,7 +146,7 @@ class Job:
 
     def _on_device(self, rows: Any) -> Objective:
         objective = Objective.of(self.problem, rows, self.dtype, is_mean=self.has_batches)
-        if sum(array.size for array in jax.tree.leaves(objective)) < KEPT_ON_DEVICE_FROM:
+        if objective.numbers_read < KEPT_ON_DEVICE_FROM:
             return objective
         with precision(self.dtype):
             return jax.device_put(objective, may_alias=True)

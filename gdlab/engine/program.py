@@ -14,7 +14,6 @@ from gdlab.engine.rule import Rule
 from gdlab.engine.trace import is_asked
 from gdlab.errors import InputError
 from gdlab.memo import once
-from gdlab.optimizers import SGD
 from gdlab.problems.objective import cast, precision, trace_loss
 from gdlab.problems.problem import untraceable
 from gdlab.problems.tracing import Traced, trace
@@ -51,8 +50,6 @@ class Program:
         work = job.budget * (job.size * self.step_work + NUMBERS_IN_ANY_STEP)
         self.is_brief = work < NUMBERS_WORTH_A_THREAD and not is_open_ended
         self.has_schedule = job.optimizer.follows_schedule(rule.state_shapes)
-        is_modified = self.has_schedule or job.optimizer.clip is not None
-        self.is_plain_descent = type(job.optimizer) is SGD and not is_modified
         self.has_state = any(
             not jnp.issubdtype(leaf.dtype, jnp.integer)
             for leaf in jax.tree.leaves(rule.state_shapes)

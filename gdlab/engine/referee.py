@@ -15,6 +15,7 @@ from gdlab.curvature import Shape
 from gdlab.engine.kernel import ROUNDING_MOVE, Event, Orders, Runs
 from gdlab.engine.outcome import Status
 from gdlab.engine.program import Program
+from gdlab.optimizers import method_of
 from gdlab.problems.objective import Objective
 
 DEFAULT_TOL = {"float64": 1e-14, "float32": 5e-6}
@@ -163,7 +164,8 @@ class Referee:
         if not self.program.job.is_noisy:
             is_rising = (rise > 0) | (steepening > 100) | (runs.loss[rows] > self.anchor_loss[rows])
             is_suspect = is_open & ~is_plain & is_rising & (steepening > 1)
-            if self.program.job.problem.quadratic and self.program.is_plain_descent:
+            job = self.program.job
+            if job.problem.quadratic and method_of(job.optimizer) == "descent":
                 # Its loss is a sum of exponentials in the step: once it rises, it always will.
                 loss, earlier = runs.loss[rows], self.anchor_loss[rows]
                 has_risen = is_suspect & (loss - earlier > self.loose_tol * np.abs(earlier))

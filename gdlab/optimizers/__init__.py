@@ -5,7 +5,7 @@ from typing import Any
 from gdlab.errors import InputError
 from gdlab.optimizers.base import Optimizer
 from gdlab.optimizers.lbfgs import ScaledLBFGS
-from gdlab.optimizers.rules import SGD, Adagrad, Adam, AdamW, Momentum, RMSProp
+from gdlab.optimizers.rules import SGD, Adagrad, Adam, AdamW, Momentum, RMSProp, method_of
 from gdlab.optimizers.wrapped import FromOptax, from_optax, is_transformation
 
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "ScaledLBFGS",
     "as_optimizer",
     "from_optax",
+    "method_of",
 ]
 
 

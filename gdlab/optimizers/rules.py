@@ -98,6 +98,16 @@ class Adagrad(Optimizer):
         return x - self.lr * gradient / jnp.sqrt(total + self.eps), {"sum": total}
 
 
+def method_of(optimizer: Optimizer) -> str | None:
+    """Curvature's name for this rule, if its rates have a closed form."""
+    rule: Any = optimizer
+    if type(rule) not in (SGD, Momentum) or rule.follows_schedule(None) or rule.clip is not None:
+        return None
+    if type(rule) is SGD:
+        return "descent"
+    return None if "nesterov" in rule.axes else "nesterov" if rule.nesterov else "momentum"
+
+
 def _debiasing(b: Value, t: Array) -> Array:
     """1 / (1 - bᵗ). A general power would cost more than all the rest of a small step."""
     return 1 / (1 - jnp.exp(t * jnp.log(b)))

@@ -1,7 +1,6 @@
 """The mean error of a model's outputs."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -28,15 +27,15 @@ def cross_entropy(logits: jax.Array, y: jax.Array) -> jax.Array:
 @jax.custom_jvp
 def _summed_softplus(z: jax.Array) -> jax.Array:
     """The sum of log(1 + e^z), from one exponential a row that cannot overflow."""
-    grouped = len(z) // TERMS_IN_A_LOGARITHM * TERMS_IN_A_LOGARITHM
+    grouped, small = len(z) // TERMS_IN_A_LOGARITHM * TERMS_IN_A_LOGARITHM, _small(z)
+    groups = (jnp.split(values[:grouped], TERMS_IN_A_LOGARITHM) for values in (z, small))
+    return _joined_softplus(*groups) + _joined_softplus([z[grouped:]], [small[grouped:]])
 
-    def total(terms: Callable[[jax.Array], list[jax.Array]]) -> jax.Array:
-        # Logarithms are slow, so pair them up first: log1p(a) + log1p(b) = log1p(a + b + ab).
-        joined = functools.reduce(lambda a, b: a + b + a * b, terms(_small(z)))
-        return jnp.sum(sum(jnp.maximum(part, 0) for part in terms(z)) + jnp.log1p(joined))
 
-    in_groups = total(lambda values: jnp.split(values[:grouped], TERMS_IN_A_LOGARITHM))
-    return in_groups + total(lambda values: [values[grouped:]])
+def _joined_softplus(zs: list[jax.Array], smalls: list[jax.Array]) -> jax.Array:
+    """Logarithms are slow, so pair them up first: log1p(a) + log1p(b) = log1p(a + b + ab)."""
+    joined = functools.reduce(lambda a, b: a + b + a * b, smalls)
+    return jnp.sum(sum(jnp.maximum(z, 0) for z in zs) + jnp.log1p(joined))
 
 
 @_summed_softplus.defjvp

@@ -74,9 +74,14 @@ class Objective:
         return self.loss.graph.footprint
 
     @property
+    def numbers_read(self) -> int:
+        """Its rows, and the arrays that the loss closes over."""
+        return sum(array.size for array in jax.tree.leaves(self))
+
+    @property
     def work(self) -> int:
         """The numbers that one evaluation computes or reads."""
-        return self.loss.graph.work + sum(array.size for array in jax.tree.leaves(self))
+        return self.loss.graph.work + self.numbers_read
 
 
 def _mean_in_blocks(problem: Problem, count: int, block: int, x: Any, rows: Rows) -> jax.Array:

@@ -9,8 +9,7 @@ from gdlab.engine import How, Job, Outcome, Status
 from gdlab.lab import history
 from gdlab.lab.figures.sweeps import axis_name
 from gdlab.lab.figures.terrain import Terrain, is_scaled, known_minimum
-from gdlab.lab.figures.theory import method_of
-from gdlab.optimizers import Momentum, Optimizer
+from gdlab.optimizers import Momentum, Optimizer, method_of
 from gdlab.views.animation import early_and_late
 from gdlab.views.explorer import Explorer, Trial
 from gdlab.views.plane import Plane, Track

@@ -12,8 +12,8 @@ from gdlab.engine import Job, Outcome, Status, score
 from gdlab.lab import history
 from gdlab.lab.figures import Draw
 from gdlab.lab.figures.terrain import draw_paths, known_minimum
-from gdlab.lab.figures.theory import method_of
 from gdlab.lab.minimize import Run
+from gdlab.optimizers import method_of
 from gdlab.views import curves
 from gdlab.views.animation import early_and_late
 from gdlab.views.curves import Curve

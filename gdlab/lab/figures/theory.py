@@ -8,19 +8,9 @@ import numpy as np
 from gdlab import curvature
 from gdlab.engine import Job, Outcome, Status
 from gdlab.lab.figures.terrain import known_minimum
-from gdlab.optimizers import SGD, Momentum, Optimizer
+from gdlab.optimizers import method_of
 
 MOST_WORK = 2**24  # For one loss. A Hessian takes tens to hundreds of them.
-
-
-def method_of(optimizer: Optimizer) -> str | None:
-    """Curvature's name for this rule, if its rates have a closed form."""
-    rule: Any = optimizer
-    if type(rule) not in (SGD, Momentum) or rule.follows_schedule(None) or rule.clip is not None:
-        return None
-    if type(rule) is SGD:
-        return "descent"
-    return None if "nesterov" in rule.axes else "nesterov" if rule.nesterov else "momentum"
 
 
 @dataclasses.dataclass(frozen=True)
