@@ -3,18 +3,13 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from gdlab import hooks
 from gdlab.errors import InputError
+from gdlab.version import VERSION
 
 if TYPE_CHECKING:
     from gdlab import problems
-    from gdlab.engine import Status
-    from gdlab.lab.checks import check_gradient, check_optimizer
-    from gdlab.lab.compare import Comparison, compare
-    from gdlab.lab.explain import Explanation, explain
-    from gdlab.lab.fit import Fit, fit
-    from gdlab.lab.minimize import Run, minimize
-    from gdlab.lab.sweep import Sweep, sweep
-    from gdlab.lab.tune import Tuning, tune
+    from gdlab.execute import Status
     from gdlab.optimizers import (
         SGD,
         Adagrad,
@@ -26,8 +21,15 @@ if TYPE_CHECKING:
         from_optax,
     )
     from gdlab.problems import Problem, formula, least_squares, logistic, mlp
+    from gdlab.verbs.checks import check_gradient, check_optimizer
+    from gdlab.verbs.compare import Comparison, compare
+    from gdlab.verbs.explain import Explanation, explain
+    from gdlab.verbs.fit import Fit, fit
+    from gdlab.verbs.minimize import Run, minimize
+    from gdlab.verbs.sweep import Sweep, sweep
+    from gdlab.verbs.tune import Tuning, tune
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = [
     "SGD", "Adagrad", "Adam", "AdamW", "Comparison", "Explanation", "Fit", "InputError", "Momentum",
     "Optimizer", "Problem", "RMSProp", "Run", "Status", "Sweep", "Tuning", "check_gradient",
@@ -37,17 +39,20 @@ __all__ = [
 
 # Names load on first use, so that `gdlab --help` need not wait for JAX.
 _NAMES_BY_MODULE = {
-    "engine": "Status",
-    "lab.checks": "check_gradient check_optimizer",
-    "lab.compare": "Comparison compare",
-    "lab.explain": "Explanation explain",
-    "lab.fit": "Fit fit",
-    "lab.minimize": "Run minimize",
-    "lab.sweep": "Sweep sweep",
-    "lab.tune": "Tuning tune",
+    "execute": "Status",
+    "verbs.checks": "check_gradient check_optimizer",
+    "verbs.compare": "Comparison compare",
+    "verbs.explain": "Explanation explain",
+    "verbs.fit": "Fit fit",
+    "verbs.minimize": "Run minimize",
+    "verbs.sweep": "Sweep sweep",
+    "verbs.tune": "Tuning tune",
     "optimizers": "SGD Adagrad Adam AdamW Momentum Optimizer RMSProp from_optax",
     "problems": "Problem formula least_squares logistic mlp",
 }
+
+
+hooks.load_reports = lambda: importlib.import_module("gdlab.reports")
 
 
 def __getattr__(name: str) -> Any:

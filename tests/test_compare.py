@@ -7,9 +7,9 @@ import optax
 import pytest
 
 import gdlab as gd
-from gdlab import engine
-from gdlab.lab.compare import evidence
-from gdlab.lab.scores import Scores
+from gdlab import execute
+from gdlab.verbs.compare import evidence
+from gdlab.verbs.scores import Scores
 
 RANDOM = np.random.default_rng(4)
 X = RANDOM.normal(size=(48, 3))
@@ -131,7 +131,7 @@ def test_an_interrupt_keeps_those_that_have_run():
         if "second" in label:
             raise KeyboardInterrupt
 
-    with engine.progress.watch(watch), pytest.raises(KeyboardInterrupt) as caught:
+    with execute.progress.watch(watch), pytest.raises(KeyboardInterrupt) as caught:
         gd.compare(BOWL, {"first": gd.SGD(1e-3), "second": gd.SGD(1e-4)}, steps=300)
     assert caught.value.result.table.optimizer.tolist() == ["first"]
     assert "interrupted" in repr(caught.value.result)
@@ -152,7 +152,7 @@ def test_bad_input_is_refused(rivals, message):
 
 
 def test_a_loss_that_rounds_to_zero_gives_no_negative_interval():
-    from gdlab.lab.compare.evidence import typical
+    from gdlab.verbs.compare.evidence import typical
 
     centre, low, high = typical(np.array([0, 1e-9, 1e-7, 2.0]), 4)
     assert 0 < low < centre < high

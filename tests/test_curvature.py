@@ -6,8 +6,8 @@ import pytest
 
 import gdlab as gd
 from gdlab import curvature
+from gdlab.core.objective import Objective
 from gdlab.curvature import Shape
-from gdlab.problems.objective import Objective
 
 ACCEPT = np.finfo(float).eps ** 0.5
 TIMES = np.linspace(70, 800, 14)

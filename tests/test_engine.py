@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 
 import gdlab as gd
-from gdlab.engine import driver, tiles
-from gdlab.engine.batches import Batches
+from gdlab.core.batches import Batches
+from gdlab.execute import driver, tiles
 
 BOWL = gd.Problem(lambda x: x**2 / 2, 1.0)
 
@@ -31,7 +31,7 @@ def noisy_problem(rows=22):
 
 def assert_same_as_alone(sweep, **tolerance):
     for run in sweep:
-        (alone,) = gd.sweep(run.problem, run.optimizer, run.job.starts, **run.how.given())
+        (alone,) = gd.sweep(run.problem, run.optimizer, run.job.starts, **run.settings.given())
         assert (run.status, run.steps) == (alone.status, alone.steps)
         np.testing.assert_allclose(run.x, alone.x, **tolerance)
         np.testing.assert_allclose(run.loss, alone.loss, **tolerance)
@@ -177,7 +177,7 @@ def test_tiles_threads_and_sprints_change_nothing(monkeypatch, how):
     monkeypatch.setattr(tiles, "RUNS_IN_GROUP", 4)
     monkeypatch.setattr(tiles, "MOST_GROUPS_IN_TILE", 4)
     monkeypatch.setattr(tiles, "workers", lambda: jax.local_devices()[:1] * 3)
-    monkeypatch.setattr("gdlab.engine.program.NUMBERS_WORTH_A_THREAD", 1)
+    monkeypatch.setattr("gdlab.execute.program.NUMBERS_WORTH_A_THREAD", 1)
     for name in ("SPRINT_FROM_WIDTH", "SPRINT_FROM_STEPS"):
         monkeypatch.setattr(driver, name, 2)
     assert whole["status"].nunique() > 1
@@ -245,8 +245,8 @@ def test_a_sweep_records_on_request_and_each_curve_ends_with_its_run():
 
 
 def test_a_large_path_is_thinned(monkeypatch):
-    monkeypatch.setattr("gdlab.engine.trace.WHOLE_PATH_BYTES", 8 * 50 * 11)
-    monkeypatch.setattr("gdlab.engine.trace.THINNED_POINTS", (11, 11))
+    monkeypatch.setattr("gdlab.execute.trace.WHOLE_PATH_BYTES", 8 * 50 * 11)
+    monkeypatch.setattr("gdlab.execute.trace.THINNED_POINTS", (11, 11))
     run = gd.minimize(gd.Problem(lambda x: x @ x / 2, np.ones(50)), gd.SGD(0.01), steps=100)
     assert len(run.history) == 101 and run.path_steps.tolist() == list(range(0, 101, 10))
     np.testing.assert_allclose(run.path[:, 0], 0.99**run.path_steps)
@@ -348,7 +348,7 @@ def test_any_operation_runs_in_a_small_loop(loss):
 def test_groups_and_sprints_change_no_result(monkeypatch):
     optimizer = gd.Momentum(np.geomspace(1e-4, 2e-3, 30), np.linspace(0, 0.9, 10))
     how = {"steps": 3000, "target_loss": 1e-3}
-    monkeypatch.setattr("gdlab.engine.driver.SPRINT_FROM_STEPS", 0)
+    monkeypatch.setattr("gdlab.execute.driver.SPRINT_FROM_STEPS", 0)
     grouped = gd.sweep(gd.problems.rosenbrock(), optimizer, **how).table
     plain = gd.sweep(gd.problems.rosenbrock(), optimizer, record_every=3000, **how).table
     assert grouped["status"].nunique() > 1
@@ -356,7 +356,7 @@ def test_groups_and_sprints_change_no_result(monkeypatch):
 
 
 def test_batches_follow_their_order_across_many_blocks(monkeypatch):
-    monkeypatch.setattr("gdlab.engine.feed.INDICES_IN_BLOCK", 16)
+    monkeypatch.setattr("gdlab.execute.feed.INDICES_IN_BLOCK", 16)
     random = np.random.default_rng(0)
     X, y = random.normal(size=(50, 3)), random.normal(size=50)
     run = gd.minimize(gd.least_squares(X, y), gd.SGD(0.05), batch_size=3, steps=400)

@@ -13,10 +13,10 @@ from matplotlib.text import Text
 from PIL import Image
 
 import gdlab as gd
+from gdlab.summary import Summary
 from gdlab.views import style
 from gdlab.views.animation import early_and_late
 from gdlab.views.plane import Plane, Track
-from gdlab.views.summary import Summary
 
 PARABOLA, ROSENBROCK, SALES = gd.problems.parabola(), gd.problems.rosenbrock(), gd.problems.sales()
 AWKWARD_NAMES = ["<b>x</b>", "</script>", "[red]", "cost $ per $", r"$\frac$", "_año"]

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import gdlab as gd
-from gdlab.lab.fit import table_problem
+from gdlab.verbs.fit import table_problem
 
 SALES = {"table": gd.problems.SALES_TABLE, "target": "monto"}
 FEATURES = ["unidades", "satisfaccion"]

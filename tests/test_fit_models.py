@@ -89,7 +89,7 @@ def test_one_class_is_refused():
 
 
 def test_every_class_gives_its_share_of_the_holdout():
-    from gdlab.lab.fit import table_problem
+    from gdlab.verbs.fit import table_problem
 
     table = {"x": range(41), "y": ["a"] * 32 + ["b"] * 8 + ["c"]}
     for seed in range(5):
@@ -145,7 +145,7 @@ def test_formula_names_the_features_that_it_does_not_use():
 
 
 def test_formula_from_many_starts_ends_though_some_overflow():
-    from gdlab.lab.fit import table_problem
+    from gdlab.verbs.fit import table_problem
 
     starts = [[1, -3], [1, 1], [500, 1e-4]]
     runs = gd.sweep(table_problem(rising(), "y", model=RISE), None, starts, steps=100)

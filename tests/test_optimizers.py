@@ -9,9 +9,9 @@ import optax
 import pytest
 
 import gdlab as gd
+from gdlab.core.layout import Layout
 from gdlab.optimizers import as_optimizer
 from gdlab.optimizers.base import Context
-from gdlab.problems.layout import Layout
 
 # For each rule: gdlab's, Optax's, and the range of each hyperparameter.
 ADAM = {"b1": (0.5, 0.95), "b2": (0.9, 0.9999), "eps": (1e-8, 1e-3)}

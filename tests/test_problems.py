@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import gdlab as gd
+from gdlab.core.objective import precision
 from gdlab.problems.builtin import BUILT_IN
-from gdlab.problems.objective import precision
 
 
 @pytest.fixture(autouse=True)

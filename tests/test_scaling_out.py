@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 import gdlab as gd
-from gdlab.engine import progress
+from gdlab.execute import progress
 
 
 def line_problem():
@@ -81,7 +81,7 @@ def test_every_local_device_works_and_gives_the_same_table(tmp_path):
     script = """
 import sys, jax, numpy as np, gdlab as gd
 from gdlab import memo
-from gdlab.engine import program
+from gdlab.execute import program
 program.NUMBERS_WORTH_A_THREAD = 1
 runs = gd.sweep(gd.problems.sales(), gd.Adam(np.geomspace(1, 100, 64)), batch_size=32, steps=50)
 np.save(sys.argv[1], runs.x)

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import gdlab as gd
-from gdlab import engine
+from gdlab import execute
 
 RANDOM = np.random.default_rng(3)
 X = RANDOM.normal(size=(48, 3)) * [1, 2, 0.5]
@@ -215,7 +215,7 @@ def test_progress_rises_and_an_interrupt_keeps_the_rounds_so_far():
         if fraction > 0.2:
             raise KeyboardInterrupt
 
-    with engine.progress.watch(watch), pytest.raises(KeyboardInterrupt) as caught:
+    with execute.progress.watch(watch), pytest.raises(KeyboardInterrupt) as caught:
         gd.tune(PARABOLA, gd.SGD)
     assert fractions == sorted(fractions)
     assert caught.value.result.runs == 32 and caught.value.result.best.optimizer.lr == 0.5

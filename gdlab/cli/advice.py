@@ -6,7 +6,17 @@ from typing import Any
 import numpy as np
 
 from gdlab.cli import methods, sources
-from gdlab.cli.options import Command, How, Method, New, Output, Source, Steps, Table, names_in
+from gdlab.cli.options import (
+    Command,
+    Method,
+    New,
+    Output,
+    RunOptions,
+    Source,
+    Steps,
+    TableOptions,
+    names_in,
+)
 from gdlab.optimizers import Optimizer
 
 MOST_NUMBERS_TYPED = 20
@@ -35,7 +45,7 @@ def advice(run: Any, command: Command) -> Advice | None:
 
 def _fixed(command: Command, changes: dict[str, Any], optimizer: Optimizer) -> str | None:
     """The same command with the changes; None if options cannot express them."""
-    groups = [Source, Method, How, *([Table] if sources.is_table(command) else [])]
+    groups = [Source, Method, RunOptions, *([TableOptions] if sources.is_table(command) else [])]
     known = {name for group in groups for name in names_in(group)}
     is_too_long = np.size(changes.get("start", 0)) > MOST_NUMBERS_TYPED
     if not changes or changes.keys() - known or is_too_long:

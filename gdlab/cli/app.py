@@ -12,14 +12,14 @@ from gdlab.cli import terminal
 from gdlab.cli.options import (
     Command,
     Curvature,
-    How,
     Many,
     Method,
     New,
     Output,
+    RunOptions,
     Source,
     Steps,
-    Table,
+    TableOptions,
 )
 from gdlab.errors import InputError
 
@@ -27,12 +27,12 @@ BAD_INPUT = 2
 INTERRUPTED = 130
 
 VERBS: dict[str, tuple[str, tuple[type, ...]]] = {
-    "minimize": ("Descend once, and say how it ended and why.", (Method, How, Steps)),
-    "sweep": ("Run a grid of rates, other settings, starts and seeds.", (Method, How, Many)),
-    "fit": ("Fit a model to a table.", (Method, How, New)),
+    "minimize": ("Descend once, and say how it ended and why.", (Method, RunOptions, Steps)),
+    "sweep": ("Run a grid of rates, other settings, starts and seeds.", (Method, RunOptions, Many)),
+    "fit": ("Fit a model to a table.", (Method, RunOptions, New)),
     "explain": ("Find the curvature, the edge of stability and the fastest rate.", (Curvature,)),
-    "tune": ("Find an optimizer's best setting.", (Method, How, Many)),
-    "compare": ("Race optimizers, each one tuned first.", (Method, How, Many)),
+    "tune": ("Find an optimizer's best setting.", (Method, RunOptions, Many)),
+    "compare": ("Race optimizers, each one tuned first.", (Method, RunOptions, Many)),
 }
 
 
@@ -56,7 +56,7 @@ def _program(verbs: list[str]) -> Any:
     )
     for verb in verbs:
         text, groups = VERBS[verb]
-        app.command(verb, help=text)(_entry(verb, [Source, *groups, Table, Output]))
+        app.command(verb, help=text)(_entry(verb, [Source, *groups, TableOptions, Output]))
     return typer.main.get_command(app)
 
 

@@ -46,7 +46,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Table:
+class TableOptions:
     """How to read and model a table."""
 
     target: Annotated[Text, option("Table", "COLUMN", "The column to predict")] = None
@@ -105,7 +105,7 @@ class Method:
 
 
 @dataclass(frozen=True)
-class How:
+class RunOptions:
     """How long to run, and on which rows."""
 
     steps: Annotated[Text, option("Run", "N", "The budget. Default: 1000")] = None
@@ -199,7 +199,7 @@ class Command:
         return shlex.join(words)
 
 
-GROUPS = (Source, Table, Method, How, Many, Steps, New, Curvature, Output)
+GROUPS = (Source, TableOptions, Method, RunOptions, Many, Steps, New, Curvature, Output)
 
 
 def names_in(group: type) -> list[str]:

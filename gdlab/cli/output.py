@@ -10,9 +10,9 @@ from gdlab.cli.advice import Advice, advice
 from gdlab.cli.options import Command, Output
 from gdlab.cli.serialize import to_json, with_labels
 from gdlab.errors import InputError
-from gdlab.lab.result import PAGE_SUFFIXES, PLOT_SUFFIXES, Result
+from gdlab.summary import Summary
 from gdlab.tables import TABLE_SUFFIXES, check_output, write_table
-from gdlab.views.summary import Summary
+from gdlab.verbs.result import PAGE_SUFFIXES, PLOT_SUFFIXES, Result
 
 SUFFIXES = {"out": TABLE_SUFFIXES, "plot": PLOT_SUFFIXES, "report": PAGE_SUFFIXES}
 

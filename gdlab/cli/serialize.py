@@ -9,8 +9,8 @@ import jax
 import numpy as np
 import pandas as pd
 
-from gdlab.lab.result import Result
 from gdlab.optimizers import Optimizer
+from gdlab.verbs.result import Result
 
 # Left out of a run inside another result, which would have to be run again to give them.
 BY_STEP = ("history", "path", "path_steps")

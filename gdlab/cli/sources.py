@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from gdlab.cli import scripts, values
-from gdlab.cli.options import Command, Source, Table, flag
+from gdlab.cli.options import Command, Source, TableOptions, flag
 from gdlab.cli.points import first_point, points
 from gdlab.errors import InputError, unknown_name
 from gdlab.problems import SALES_TABLE, Problem, formula
@@ -25,13 +25,13 @@ BUILT_IN_TABLES = {
 
 def is_table(command: Command) -> bool:
     source = command[Source].source
-    wants_table = command.verb == "fit" or bool(command.given(Table))
-    return command[Table].target is not None or (source in BUILT_IN_TABLES and wants_table)
+    wants_table = command.verb == "fit" or bool(command.given(TableOptions))
+    return command[TableOptions].target is not None or (source in BUILT_IN_TABLES and wants_table)
 
 
 def table_arguments(command: Command) -> dict[str, Any]:
     """The keywords that `fit` and `table_problem` share."""
-    source, arguments = command[Source].source, command.given(Table)
+    source, arguments = command[Source].source, command.given(TableOptions)
     for name in arguments.keys() & {"features", "missing"}:
         arguments[name] = values.names(arguments[name])
     if "hidden" in arguments:
@@ -74,7 +74,7 @@ def check_file(path: str) -> None:
 
 
 def _table_problem(command: Command) -> Problem:
-    from gdlab.lab.fit import table_problem
+    from gdlab.verbs.fit import table_problem
 
     start = first_point(command[Source].start)
     named: dict[str, Any] = {"start": start} if isinstance(start, dict) else {}
@@ -89,7 +89,7 @@ def _named_problem(command: Command) -> Problem:
         raise _needs_target(command)
     if _WORD.fullmatch(name) and not is_code:
         raise unknown_name("built-in problem", name, BUILT_IN)
-    for option in command.given(Table):
+    for option in command.given(TableOptions):
         raise InputError(f"{flag(option)} is for a table with --target, and {source:.60} is none.")
     if scripts.file_of(source):
         return _from_script(source, start)
@@ -101,7 +101,7 @@ def _named_problem(command: Command) -> Problem:
 def _needs_target(command: Command) -> InputError:
     from gdlab.tables import read_table
 
-    reading = {k: v for k, v in command.given(Table).items() if k in ("sheet", "header")}
+    reading = {k: v for k, v in command.given(TableOptions).items() if k in ("sheet", "header")}
     columns = list(read_table(command[Source].source, **reading).columns)
     listed = ", ".join(columns[:30]) + (", ..." if len(columns) > 30 else "")
     return InputError(f"A table needs --target, the column to predict. Its columns: {listed}")

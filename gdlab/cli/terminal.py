@@ -25,7 +25,7 @@ def note(text: str) -> None:
 @contextlib.contextmanager
 def working() -> Iterator[None]:
     """Show a bar if the block takes long, and keep whatever it prints off standard output."""
-    from gdlab.engine import progress
+    from gdlab.execute import progress
 
     bar = _Bar()
     timer = threading.Timer(SECONDS_BEFORE_BAR, bar.show)
@@ -76,6 +76,6 @@ class _Bar:
 
 def _harmless(text: str) -> str:
     """A control character in a cell must not steer the terminal."""
-    from gdlab.views.summary import printable  # It brings pandas, which --help does without.
+    from gdlab.summary import printable  # It brings pandas, which --help does without.
 
     return "\n".join(map(printable, text.split("\n")))

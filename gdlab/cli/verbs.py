@@ -10,7 +10,7 @@ import pandas as pd
 
 import gdlab as gd
 from gdlab.cli import cluster, methods, output, sources, terminal, values
-from gdlab.cli.options import Command, Curvature, How, Many, New, Source, Steps, flag
+from gdlab.cli.options import Command, Curvature, Many, New, RunOptions, Source, Steps, flag
 from gdlab.cli.output import Answer
 from gdlab.cli.points import condition, only_point, points
 from gdlab.errors import InputError
@@ -138,7 +138,7 @@ def _many_runs(command: Command) -> Iterator[tuple[Problem, dict[str, Any]]]:
 
 def _how(command: Command, problem: Callable[[], Problem]) -> dict[str, Any]:
     """The keywords that mean the same in every verb. Only --until needs the problem."""
-    how = command.given(How)
+    how = command.given(RunOptions)
     for name in how.keys() & {"steps", "epochs"}:
         how[name] = values.whole(how[name], flag(name))
     if "batch_size" in how:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gdlab.core.problem import Problem
 from gdlab.curvature.spectra import MOST_DENSE_IF_CHEAP, Spectrum, dense_spectrum
 from gdlab.problems.models import Model
-from gdlab.problems.problem import Problem
 
 BLOCK_NUMBERS = 2**20
 MOST_NAMED = 6

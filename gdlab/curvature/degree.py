@@ -5,7 +5,7 @@ from typing import Any
 
 from jax.extend.core import Literal
 
-from gdlab.problems.objective import Objective
+from gdlab.core.objective import Objective
 
 LINEAR = frozenset({
     "add", "add_any", "sub", "neg", "reduce_sum", "cumsum", "broadcast_in_dim", "reshape",

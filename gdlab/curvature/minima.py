@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gdlab.core.objective import Objective
 from gdlab.curvature.large import judge_large
 from gdlab.curvature.newton import Points, dot
 from gdlab.curvature.probe import Probe
@@ -12,7 +13,6 @@ from gdlab.curvature.screening import plain_plateaus, plain_slopes
 from gdlab.curvature.smooth import judge_smooth
 from gdlab.curvature.spectra import MOST_DENSE, MOST_DENSE_IF_CHEAP
 from gdlab.curvature.verdicts import Shape, Verdicts
-from gdlab.problems.objective import Objective
 
 NUMBERS_AT_ONCE = 2**18
 POINTS_AT_ONCE = 4096

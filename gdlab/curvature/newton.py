@@ -67,7 +67,7 @@ class Points:
         return self.eps * (length(root * self.x) + np.sqrt(np.abs(self.loss)))[:, None]
 
 
-class Model:
+class LocalModel:
     """A Hessian along its own axes. Only those marked `firm` take part in a Newton step."""
 
     def __init__(self, hessian: np.ndarray, root: np.ndarray, eps: float) -> None:

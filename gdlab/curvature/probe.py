@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gdlab.problems.objective import Objective, precision
+from gdlab.core.objective import Objective, precision
 
 NUMBERS_A_CALL = 2**19  # What one call computes, so that it stays near the cache.
 CHEAP = 2**11

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gdlab.curvature.newton import Model, Points, diagonal_root, length, ratio
+from gdlab.curvature.newton import LocalModel, Points, diagonal_root, length, ratio
 from gdlab.curvature.probe import Probe
 from gdlab.curvature.smooth import sample_noise
 from gdlab.curvature.verdicts import Verdicts
@@ -12,7 +12,7 @@ class Bowl:
     def __init__(self, probe: Probe, d: int, accept: float) -> None:
         origin = np.zeros((1, d))
         _, gradient, hessian = probe.with_hessians(origin)
-        self.probe, self.model = probe, Model(hessian, diagonal_root(hessian), probe.eps)
+        self.probe, self.model = probe, LocalModel(hessian, diagonal_root(hessian), probe.eps)
         self.noise = None
         if self.model.firm.all():  # There is one minimum, and only the noise there matters.
             bottom = probe.rounded(self.model.step(gradient))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdlab.curvature.newton import Model, Points, dot, largest, length, ratio, scatter
+from gdlab.curvature.newton import LocalModel, Points, dot, largest, length, ratio, scatter
 from gdlab.curvature.probe import Probe
 from gdlab.curvature.verdicts import Shape, Verdicts
 
@@ -29,7 +29,7 @@ class Walk(NamedTuple):
     height: np.ndarray  # The loss above that of the point, likewise.
 
 
-def judge_rays(probe: Probe, points: Points, model: Model, sizes: np.ndarray) -> Verdicts:
+def judge_rays(probe: Probe, points: Points, model: LocalModel, sizes: np.ndarray) -> Verdicts:
     """Verdicts on the axes that are not firm. Every point has the same number of them."""
     n, d = sizes.shape
     soft = model.axes.mT[~model.firm].reshape(n, -1, d)
@@ -44,7 +44,7 @@ def judge_rays(probe: Probe, points: Points, model: Model, sizes: np.ndarray) ->
     return verdicts
 
 
-def _rays(probe: Probe, points: Points, model: Model, soft: np.ndarray) -> np.ndarray:
+def _rays(probe: Probe, points: Points, model: LocalModel, soft: np.ndarray) -> np.ndarray:
     """Directions (n, rays, d) among the soft axes. The second half opposes the first."""
     n, count, _ = soft.shape
     if count > 1:
@@ -79,7 +79,7 @@ def _lowest_mixes(probe: Probe, points: Points, soft: np.ndarray, mixes: np.ndar
 
 
 def _ladders(
-    points: Points, model: Model, sizes: np.ndarray, rays: np.ndarray
+    points: Points, model: LocalModel, sizes: np.ndarray, rays: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Distances along each ray, from one rounding to past the origin; and the same as errors."""
     eps = points.eps
@@ -96,7 +96,7 @@ def _ladders(
 def _walk(
     probe: Probe,
     points: Points,
-    model: Model,
+    model: LocalModel,
     sizes: np.ndarray,
     rays: np.ndarray,
     distances: np.ndarray,

@@ -6,7 +6,7 @@ from gdlab.curvature.kinks import kink_error
 from gdlab.curvature.newton import (
     MOST_BEND,
     MOST_ROUNDINGS,
-    Model,
+    LocalModel,
     Points,
     diagonal_root,
     gradient_noise,
@@ -46,14 +46,14 @@ def judge_singular(probe: Probe, points: Points, hessian: np.ndarray, step: np.n
 
 def _steady_model(
     probe: Probe, points: Points, hessian: np.ndarray, radius: np.ndarray
-) -> tuple[Model, np.ndarray, np.ndarray]:
+) -> tuple[LocalModel, np.ndarray, np.ndarray]:
     """The model of each point's neighbourhood; whether it holds a kink; whether it curves down."""
     moves = radius[:, None] * scatter(1, radius.shape[1]) * [[1], [-1]]
     _, gradients, hessians = probe.with_hessians(points.x[:, None] + moves)
     hessians = np.concatenate([hessian[:, None], hessians], axis=1)
     hessians[~np.isfinite(hessians)] = 0
     root = diagonal_root(hessians).max(axis=1)
-    model = Model(hessians.mean(axis=1), root, points.eps)
+    model = LocalModel(hessians.mean(axis=1), root, points.eps)
 
     explained = 2 * times(radius, np.abs(hessians).max(axis=1))
     explained += MOST_ROUNDINGS * points.rounding(root) * diagonal_root(hessians).min(axis=1)

@@ -6,7 +6,7 @@ from gdlab.curvature.newton import (
     MOST_BEND,
     MOST_ROUNDINGS,
     NOISE_MARGIN,
-    Model,
+    LocalModel,
     Points,
     diagonal_root,
     dot,
@@ -24,7 +24,7 @@ from gdlab.curvature.verdicts import Shape, Verdicts
 
 def judge_smooth(probe: Probe, points: Points, hessian: np.ndarray) -> Verdicts:
     """For any loss. Whatever a Newton step cannot settle goes on to `judge_singular`."""
-    model = Model(hessian, diagonal_root(hessian), points.eps)
+    model = LocalModel(hessian, diagonal_root(hessian), points.eps)
     # Curvature counts by its size, so that this step leads downhill anywhere.
     slopes = model.slopes(points.gradient) / np.maximum(np.abs(model.values), model.softest)
     step = -times(slopes, model.axes.mT)
@@ -62,7 +62,7 @@ def small_moves(probe: Probe, points: Points, root: np.ndarray, step: np.ndarray
 
 
 def sample_noise(
-    probe: Probe, points: Points, model: Model, step: np.ndarray
+    probe: Probe, points: Points, model: LocalModel, step: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Small moves, and the gradient's noise after each."""
     moves = small_moves(probe, points, model.root, step)
@@ -71,7 +71,7 @@ def sample_noise(
 
 
 def _bowl_error(
-    probe: Probe, points: Points, model: Model, step: np.ndarray
+    probe: Probe, points: Points, model: LocalModel, step: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The error, and whether the model holds all around and past the minimum that it predicts."""
     moves, noise = sample_noise(probe, points, model, step)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gdlab.core.objective import Objective
 from gdlab.curvature.probe import Probe
-from gdlab.problems.objective import Objective
 
 MOST_DENSE = 400
 MOST_DENSE_WORK = 2**31  # A cheap loss gets its whole spectrum up to a larger size.

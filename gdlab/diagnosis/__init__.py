@@ -13,8 +13,8 @@ from gdlab.diagnosis.changes import warmup
 from gdlab.diagnosis.finding import Cause, Finding
 from gdlab.diagnosis.remedies import better_conditioned
 from gdlab.diagnosis.unbounded import no_minimum
-from gdlab.engine import Status
-from gdlab.views.summary import count, number
+from gdlab.execute import Status
+from gdlab.summary import count, number
 
 __all__ = ["Breakdown", "Case", "Cause", "Finding", "investigate", "warmup"]
 

@@ -7,14 +7,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from gdlab import engine
+from gdlab import execute
+from gdlab.core.layout import Layout
+from gdlab.core.objective import cast, precision, trace_loss
+from gdlab.core.problem import Rows
 from gdlab.diagnosis.case import Case
 from gdlab.diagnosis.changes import apply, listed
 from gdlab.diagnosis.operations import first_not_finite
 from gdlab.optimizers.base import Context
-from gdlab.problems.layout import Layout
-from gdlab.problems.objective import cast, precision, trace_loss
-from gdlab.problems.problem import Rows
 
 MOST_NUMBERS_INSPECTED = 2e8  # Every intermediate value is held in memory at once.
 
@@ -50,7 +50,7 @@ def _locate(case: Case) -> Breakdown | None:
     outcome, step = case.run.outcome, case.run.steps
     if outcome.state is not None and _broken_state(case, outcome.state) is not None:
         return _state_breakdown(case)
-    if case.run.status != engine.Status.DIVERGED:
+    if case.run.status != execute.Status.DIVERGED:
         return None
     loss, gradient = _evaluate(case, case.x, step)
     if not np.isfinite(loss) or not np.isfinite(gradient).all():
@@ -110,9 +110,9 @@ def _advance(case: Case, loss: Any, gradient: Any, state: Any, step: int) -> tup
     return jax.device_get(jax.jit(advance)(*arguments))
 
 
-def _replay(case: Case, steps: int, after: engine.Outcome | None = None) -> engine.Outcome:
+def _replay(case: Case, steps: int, after: execute.Outcome | None = None) -> execute.Outcome:
     job = apply(case.job, {"steps": steps})
-    job = dataclasses.replace(job, how=job.how.replace(early_stop=False))
+    job = dataclasses.replace(job, settings=job.settings.replace(early_stop=False))
     return case.trials.execute(job, after)
 
 

@@ -6,13 +6,13 @@ from collections.abc import Iterable
 import jax
 import numpy as np
 
-from gdlab import curvature, engine
+from gdlab import curvature, execute
+from gdlab.core.objective import Objective, precision
 from gdlab.diagnosis.changes import Changes
 from gdlab.diagnosis.trials import ALLOWANCE_WORK, Trial, Trials
-from gdlab.engine import Status
+from gdlab.execute import Status
 from gdlab.optimizers import method_of
 from gdlab.problems.models import LinearModel, Network
-from gdlab.problems.objective import Objective, precision
 
 MOST_PARAMETERS_SOLVED = 100
 PRODUCTS_FOR_SPECTRUM = 50
@@ -22,7 +22,7 @@ EXPLODED = 1e3  # Times the first loss.
 
 
 class Case:
-    def __init__(self, outcome: engine.Outcome) -> None:
+    def __init__(self, outcome: execute.Outcome) -> None:
         self.run = Trial({}, outcome)
         self.job = job = outcome.job
         self.problem, self.optimizer, self.objective = job.problem, job.optimizer, job.objective

@@ -12,12 +12,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gdlab import engine
+from gdlab import execute
 from gdlab.errors import InputError
 from gdlab.optimizers import SGD, Adam, Momentum, Optimizer, ScaledLBFGS
 from gdlab.problems import Problem
 from gdlab.problems.models import Model
-from gdlab.views.summary import count, number
+from gdlab.summary import count, number
 
 Changes = dict[str, Any]
 
@@ -32,10 +32,10 @@ def warmup(steps: int) -> Callable[[Any], Any]:
     return lambda step: jnp.minimum(1, (step + 1) / steps)
 
 
-def apply(job: engine.Job, changes: Changes) -> engine.Job:
+def apply(job: execute.Job, changes: Changes) -> execute.Job:
     """The single job, changed."""
-    problem, starts, how = job.problem, job.starts, job.how
-    how = how.replace(**_only(changes, "steps", "batch_size", "dtype", "record_every"))
+    problem, starts, settings = job.problem, job.starts, job.settings
+    settings = settings.replace(**_only(changes, "steps", "batch_size", "dtype", "record_every"))
     if "scale" in changes:
         problem, starts = problem.with_scale(changes["scale"]), None  # type: ignore[attr-defined]
     if "l2" in changes:
@@ -43,12 +43,14 @@ def apply(job: engine.Job, changes: Changes) -> engine.Job:
     if "drop_rows" in changes:
         kept = np.delete(np.arange(problem.rows), changes["drop_rows"])
         problem = _with_rows(problem, kept)
-        if how.batches is not None:  # The next row stands in for one that is dropped.
-            how = how.replace(batches=np.searchsorted(kept, how.batches) % len(kept))
+        if settings.batches is not None:  # The next row stands in for one that is dropped.
+            settings = settings.replace(batches=np.searchsorted(kept, settings.batches) % len(kept))
     if "start" in changes:
         starts = np.array([changes["start"]])
     optimizer = _changed_optimizer(job.optimizer, changes)
-    return dataclasses.replace(job, problem=problem, optimizer=optimizer, how=how, starts=starts)
+    return dataclasses.replace(
+        job, problem=problem, optimizer=optimizer, settings=settings, starts=starts
+    )
 
 
 def rate_change(optimizer: Optimizer, factor: float) -> Changes:

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
 
+from gdlab.core.problem import Rows
+from gdlab.core.tracing import LIBRARY_FOLDERS
 from gdlab.problems import Problem
-from gdlab.problems.problem import Rows
-from gdlab.problems.tracing import LIBRARY_FOLDERS
 
 NAMES = {
     "div": "a division", "mul": "a product", "add": "a sum", "sub": "a difference",

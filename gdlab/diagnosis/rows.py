@@ -4,15 +4,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gdlab.core.objective import cast, precision, trace_loss
+from gdlab.core.problem import Rows
+from gdlab.core.tracing import Traced
 from gdlab.diagnosis.breakdown import Breakdown
 from gdlab.diagnosis.case import Case
 from gdlab.diagnosis.changes import rows_in_words
 from gdlab.diagnosis.finding import Cause, Finding
-from gdlab.engine import Status
-from gdlab.problems.objective import cast, precision, trace_loss
-from gdlab.problems.problem import Rows
-from gdlab.problems.tracing import Traced
-from gdlab.views.summary import number
+from gdlab.execute import Status
+from gdlab.summary import number
 
 ENORMOUS = 30  # Times the size of every ordinary row.
 MOST_BAD_SHARE = 0.05

@@ -10,8 +10,8 @@ from gdlab.diagnosis.changes import apply, rate_change, rate_in_words, rounded
 from gdlab.diagnosis.finding import Cause, Finding
 from gdlab.diagnosis.remedies import better_conditioned, gentler_steps, search_rate, with_arrival
 from gdlab.diagnosis.trials import ALLOWANCE_WORK, Trial, without_steps
-from gdlab.engine import Status
-from gdlab.views.summary import number
+from gdlab.execute import Status
+from gdlab.summary import number
 
 ILL_CONDITIONED = 30
 ACCURACY = 1e-8
@@ -140,9 +140,9 @@ def _continued(case: Case, steps: int, factor: float) -> np.ndarray:
     records = int(np.clip(ALLOWANCE_WORK / 4 / case.objective.work, 8, 64))
     changes = {"steps": steps, "record_every": max(1, steps // records), "lr_factor": factor}
     job = case.job
-    if job.how.batches is not None:  # The given order has run out.
-        how = job.how.replace(batches=None, batch_size=job.batch_sizes[0])
-        job = dataclasses.replace(job, how=how)
+    if job.settings.batches is not None:  # The given order has run out.
+        settings = job.settings.replace(batches=None, batch_size=job.batch_sizes[0])
+        job = dataclasses.replace(job, settings=settings)
     outcome = case.trials.execute(apply(job, changes), after=case.run.outcome)
     assert outcome.trace is not None
     losses = outcome.trace.loss[0, outcome.trace.steps > case.run.steps].astype(float)
@@ -153,7 +153,7 @@ def _continued(case: Case, steps: int, factor: float) -> np.ndarray:
 
 def _calmer_run(case: Case) -> Trial | None:
     """The run again with less noise. It has to end lower, which chance alone may not give."""
-    length, size = case.trials.length, case.job.how.batch_size
+    length, size = case.trials.length, case.job.settings.batch_size
     lower = [(rate_change(case.optimizer, 1 / by), times * length) for by, times in STRETCHES]
     larger = [({"batch_size": min(8 * int(size), case.problem.rows)}, length)] if size else []
     for changes, steps in [*lower[:2], *larger, *lower[2:]]:

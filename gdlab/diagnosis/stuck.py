@@ -10,17 +10,17 @@ from gdlab.diagnosis.remedies import nearby_starts
 from gdlab.diagnosis.unbounded import limit_along
 from gdlab.diagnosis.unstable import overflow
 from gdlab.problems.models import LinearModel
-from gdlab.views.summary import number
+from gdlab.summary import number
 
 
 def at_a_minimum(case: Case) -> Finding | None:
     """The descent is sound, and the goal asks for what this minimum does not give."""
-    how = case.job.how
-    if not how.has_goal or case.shape_at(case.x) != curvature.Shape.MINIMUM:
+    settings = case.job.settings
+    if not settings.has_goal or case.shape_at(case.x) != curvature.Shape.MINIMUM:
         return None
     reason = f"the run is at a minimum, where the loss is {number(case.run.loss)}, but "
-    if how.target_loss is not None:
-        reason += f"target_loss = {number(how.target_loss)} asks for less."
+    if settings.target_loss is not None:
+        reason += f"target_loss = {number(settings.target_loss)} asks for less."
     else:
         reason += "`until` is not met there. A test for equality can miss by a rounding error."
     return Finding(Cause.NONE, reason)

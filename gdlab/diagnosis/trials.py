@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gdlab import engine
+from gdlab import execute
 from gdlab.diagnosis.changes import Changes, apply, in_words, rounded
-from gdlab.engine import Status
-from gdlab.views.summary import count, number
+from gdlab.execute import Status
+from gdlab.summary import count, number
 
 # The budget is this many times the run's own steps, plus an allowance that short runs need.
 RUNS_IN_BUDGET = 5
@@ -21,7 +21,7 @@ PROBES_IN_BUDGET = 40
 @dataclass(frozen=True)
 class Trial:
     changes: Changes
-    outcome: engine.Outcome
+    outcome: execute.Outcome
 
     @property
     def status(self) -> str:
@@ -96,17 +96,17 @@ class Trials:
     def left(self) -> int:
         return self.budget - self.spent
 
-    def execute(self, job: engine.Job, after: engine.Outcome | None = None) -> engine.Outcome:
+    def execute(self, job: execute.Job, after: execute.Outcome | None = None) -> execute.Outcome:
         share = min(1, (self.spent + job.budget) / self.budget)
-        with engine.progress.part(min(share, self.spent / self.budget), share, "diagnosing"):
-            outcome = engine.run(job, after=after)
+        with execute.progress.part(min(share, self.spent / self.budget), share, "diagnosing"):
+            outcome = execute.run(job, after=after)
         self.spent += max(1, int(outcome.steps[0]) - (0 if after is None else int(after.steps[0])))
         return outcome
 
     def run(self, changes: Changes, steps: int | None = None) -> Trial | None:
         """The changed job from its start, or None if the budget does not allow it."""
         steps = self.length if steps is None else steps
-        if self.job.how.batches is not None and steps > len(self.job.how.batches):
+        if self.job.settings.batches is not None and steps > len(self.job.settings.batches):
             return None
         if apply(self.job, changes).budget != steps:
             changes = changes | {"steps": steps}

@@ -13,7 +13,7 @@ from gdlab.diagnosis.remedies import search_rate
 from gdlab.diagnosis.trials import Trial
 from gdlab.optimizers import ScaledLBFGS
 from gdlab.problems.models import LinearModel
-from gdlab.views.summary import number
+from gdlab.summary import number
 
 DISTANCES = 2.0 ** np.arange(-8, 100, 0.5)  # In units of the point's own size.
 POINTS_TO_BE_LEVEL = 12
@@ -114,8 +114,10 @@ def _separable(case: Case) -> Finding | None:
     scout = case.run
     if not isinstance(case.optimizer, ScaledLBFGS):
         job = apply(case.job, {"optimizer": "lbfgs"})
-        how = type(job.how).of({"steps": SCOUT_STEPS, "dtype": job.dtype})
-        scout = Trial({}, case.trials.execute(dataclasses.replace(job, how=how, starts=None)))
+        settings = type(job.settings).of({"steps": SCOUT_STEPS, "dtype": job.dtype})
+        scout = Trial(
+            {}, case.trials.execute(dataclasses.replace(job, settings=settings, starts=None))
+        )
     if scout.has_arrived:
         return None
     is_complete = limit_along(case, scout.x, scout.x) is not None

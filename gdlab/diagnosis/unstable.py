@@ -10,8 +10,8 @@ from gdlab.diagnosis.changes import rate_in_words
 from gdlab.diagnosis.finding import Cause, Finding
 from gdlab.diagnosis.operations import LOG_OF_ZERO
 from gdlab.diagnosis.remedies import gentler_steps, nearby_starts, scaled_columns, with_arrival
-from gdlab.engine import Status
-from gdlab.views.summary import number
+from gdlab.execute import Status
+from gdlab.summary import number
 
 DIFFERENCE_STEPS = 10.0 ** -np.arange(1, 9)
 

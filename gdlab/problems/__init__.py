@@ -1,5 +1,6 @@
 """Losses to minimise. Each is written once; JAX differentiates it."""
 
+from gdlab.core.problem import Problem
 from gdlab.problems.builtin import (
     SALES_TABLE,
     beale,
@@ -14,7 +15,6 @@ from gdlab.problems.builtin import (
 )
 from gdlab.problems.formulas import formula
 from gdlab.problems.models import least_squares, logistic, mlp
-from gdlab.problems.problem import Problem
 
 __all__ = [
     "SALES_TABLE",

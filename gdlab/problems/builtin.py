@@ -8,10 +8,10 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from gdlab.core.problem import Problem
+from gdlab.core.tracing import pure
 from gdlab.errors import InputError
 from gdlab.problems.models import LeastSquares
-from gdlab.problems.problem import Problem
-from gdlab.problems.tracing import pure
 
 SALES_TABLE = Path(__file__).with_name("ventas.csv")
 REVENUE = [52, 74, 79, 95, 115, 110, 129, 126, 147, 146, 156, 184]

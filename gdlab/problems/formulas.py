@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from gdlab.core.problem import Problem
 from gdlab.errors import InputError, unknown_name
 from gdlab.problems.models import numbers
 from gdlab.problems.parser import Expression
-from gdlab.problems.problem import Problem
 
 
 def formula(text: str, x0: Any = 0) -> Problem:

@@ -11,13 +11,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gdlab.core.arrays import aligned_empty
+from gdlab.core.problem import Problem, Rows
+from gdlab.core.tracing import pure
 from gdlab.errors import InputError
 from gdlab.problems import exact
-from gdlab.problems.arrays import aligned_empty
 from gdlab.problems.losses import cross_entropy, log_loss, squared_error
-from gdlab.problems.problem import Problem, Rows
 from gdlab.problems.scaling import Scaling
-from gdlab.problems.tracing import pure
 
 MOST_NUMBERED_CLASSES = 100
 MOST_NETWORK_PARAMETERS = 100_000_000

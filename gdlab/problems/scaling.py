@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gdlab.problems.arrays import aligned_empty
+from gdlab.core.arrays import aligned_empty
 
 
 def moments(values: np.ndarray) -> tuple[float, float]:

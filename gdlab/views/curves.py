@@ -9,9 +9,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 
+from gdlab.summary import number
 from gdlab.views import style
 from gdlab.views.animation import set_steps
-from gdlab.views.summary import number
 
 MOST_MARKERS = 60
 MOST_LEAF_LINES = 8

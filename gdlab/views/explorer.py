@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from gdlab.summary import count, number, printable
 from gdlab.views import style
 from gdlab.views.landscape import Loss, contour_levels
 from gdlab.views.plane import Plane, Track
-from gdlab.views.summary import count, number, printable
 
 
 @dataclass(frozen=True)
-class Trial:
+class ExploredRun:
     """One run that the sliders can choose."""
 
     track: Track
@@ -29,7 +29,7 @@ class Explorer:
     caption: str
     sliders: dict[str, np.ndarray]
     chosen: list[int]  # Where each slider starts.
-    trials: Sequence[Trial]
+    trials: Sequence[ExploredRun]
     plane: Plane
     loss: Loss
     side: int
@@ -54,7 +54,7 @@ class Explorer:
             "runs": [self._run(trial, lift) for trial in self.trials],
         }
 
-    def _run(self, trial: Trial, lift: "_Lift") -> dict[str, Any]:
+    def _run(self, trial: ExploredRun, lift: "_Lift") -> dict[str, Any]:
         losses = style.drawable(trial.track.losses)
         return {
             "status": trial.status,

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import jinja2
 
+from gdlab.summary import Summary, printable
 from gdlab.views.explorer import Explorer
-from gdlab.views.summary import Summary, printable
 
 
 def page(

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from gdlab.summary import number
 from gdlab.views import style
-from gdlab.views.summary import number
 
 MOST_MARKERS = 60
 MARK_LINES = ("--", ":", "-.")

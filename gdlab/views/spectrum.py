@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from gdlab.summary import number
 from gdlab.views import style
-from gdlab.views.summary import number
 
 MOST_STEMS = 40
 MOST_WRITTEN = 8

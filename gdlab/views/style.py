@@ -12,7 +12,7 @@ from matplotlib.colors import to_hex
 from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from gdlab.views.summary import printable
+from gdlab.summary import printable
 
 FIGURE: dict[str, Any] = {"figsize": (7.2, 4.5), "layout": "constrained"}
 INK, GREY, FAINT = "#222222", "#777777", "#e6e6e6"

@@ -1,0 +1,9 @@
+"""Many runs at once: one step function, stopping rules, batches and tiles."""
+
+from gdlab.execute import progress
+from gdlab.execute.dispatch import run
+from gdlab.execute.job import Job
+from gdlab.execute.outcome import Outcome, Status
+from gdlab.execute.settings import Settings
+
+__all__ = ["Job", "Outcome", "Settings", "Status", "progress", "run"]

@@ -1,0 +1,136 @@
+"""The keywords that mean the same in every verb."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from gdlab.errors import InputError, unknown_name
+from gdlab.optimizers.base import is_axis
+
+MOST_STEPS = 2_000_000_000
+MOST_SEED = 2**32 - 1
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Settings:
+    steps: int | None = None
+    epochs: float | None = None
+    tol: float | None = None
+    target_loss: float | None = None
+    until: Callable[[Any], Any] | None = None
+    early_stop: bool = True
+    batch_size: Any = None
+    seed: int = 0
+    batches: Any = None
+    record_every: int | None = None
+    record_path: bool = False
+    sharpness: bool = False
+    leaf_norms: bool = False
+    dtype: Any = None
+    executor: Any = None
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> "Settings":
+        names = [field.name for field in dataclasses.fields(cls)]
+        for name in keywords.keys() - names:
+            if name in ("lr", "learning_rate"):
+                raise InputError("The rate belongs to the optimizer, as in gd.SGD(lr=0.1).")
+            raise unknown_name("keyword", name, names)
+        return cls(**keywords)
+
+    def __post_init__(self) -> None:
+        for name, check in _CHECKS.items():
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, check(getattr(self, name), name))
+        if self.seed is None:
+            object.__setattr__(self, "seed", 0)
+        for one, other in [("steps", "epochs"), ("batches", "batch_size"), ("batches", "epochs")]:
+            if getattr(self, one) is not None and getattr(self, other) is not None:
+                raise InputError(f"Give {one} or {other}, not both.")
+        if self.until is not None and not callable(self.until):
+            raise InputError("`until` must be a function of x, such as lambda x: abs(x - 2) < 0.1.")
+        if self.executor is not None and not hasattr(self.executor, "submit"):
+            raise InputError("`executor` must be a concurrent.futures.Executor or a Dask client.")
+
+    @property
+    def has_goal(self) -> bool:
+        return self.target_loss is not None or self.until is not None
+
+    def replace(self, **changes: Any) -> "Settings":
+        """A copy with these changes. A new budget replaces the old one, in either unit."""
+        is_new_budget = changes.get("steps") is not None or changes.get("epochs") is not None
+        cleared = {"steps": None, "epochs": None} if is_new_budget else {}
+        return Settings.of(self.given() | cleared | changes)
+
+    def given(self) -> dict[str, Any]:
+        """The keywords that are not at their defaults."""
+        values = ((field, getattr(self, field.name)) for field in dataclasses.fields(self))
+        return {
+            field.name: value
+            for field, value in values
+            if value is not None and (field.default is None or value != field.default)
+        }
+
+
+def whole(value: Any, name: str, least: int = 0, most: int = MOST_STEPS) -> int:
+    if not (_is_real(value) and least <= value <= most and value == int(value)):
+        raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
+    return int(value)
+
+
+def _is_real(value: Any) -> bool:
+    is_scalar_array = getattr(value, "shape", None) == () and value.dtype.kind in "fiu"
+    return is_scalar_array or (isinstance(value, Real) and not isinstance(value, bool))
+
+
+def _between(low: float, high: float, wanted: str) -> Callable[[Any, str], float]:
+    def check(value: Any, name: str) -> float:
+        if not (_is_real(value) and low < value < high):
+            raise InputError(f"{name} must be {wanted}, not {value!r}.")
+        return float(value)
+
+    return check
+
+
+def _batch_size(value: Any, name: str) -> Any:
+    if not is_axis(value):
+        return whole(value, name, least=1)
+    if not len(value):
+        raise InputError("The list of batch sizes is empty.")
+    return [size if size is None else whole(size, name, least=1) for size in value]
+
+
+def _batches(value: Any, name: str) -> np.ndarray:
+    try:
+        rows = np.asarray(value)
+    except ValueError:
+        raise InputError("Every step in `batches` must have the same number of rows.") from None
+    if rows.dtype.kind not in "iu" or rows.ndim not in (1, 2) or not rows.size:
+        raise InputError("`batches` must be an array of row indices, with a row for each step.")
+    return rows.reshape(len(rows), -1)
+
+
+def _dtype(value: Any, name: str) -> np.dtype:
+    try:
+        if np.dtype(value) in (np.float32, np.float64):
+            return np.dtype(value)
+    except TypeError:
+        pass
+    raise InputError(f"dtype must be float32 or float64, not {value!r}.")
+
+
+_CHECKS: dict[str, Callable[[Any, str], Any]] = {
+    "steps": whole,
+    "epochs": _between(0, MOST_STEPS, "a positive number"),
+    "tol": _between(0, 1, "above 0 and below 1"),
+    "target_loss": _between(-math.inf, math.inf, "a finite number"),
+    "batch_size": _batch_size,
+    "seed": lambda value, name: whole(value, name, most=MOST_SEED),
+    "batches": _batches,
+    "record_every": lambda value, name: whole(value, name, least=1),
+    "dtype": _dtype,
+}

@@ -1,6 +1,0 @@
-"""Checkers for a gradient or an update rule that was written by hand."""
-
-from gdlab.lab.checks.gradient import GradientCheck, check_gradient
-from gdlab.lab.checks.optimizer import OptimizerCheck, check_optimizer
-
-__all__ = ["GradientCheck", "OptimizerCheck", "check_gradient", "check_optimizer"]

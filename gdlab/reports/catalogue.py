@@ -1,0 +1,54 @@
+"""Which figures each kind of result has."""
+
+from collections.abc import Callable
+from typing import Any
+
+from gdlab.errors import InputError, unknown_name
+from gdlab.reports import diagnoses, explanations, fits, races, runs, sweeps, tunings
+from gdlab.verbs.compare import Comparison
+from gdlab.verbs.diagnose import Diagnosis
+from gdlab.verbs.explain import Explanation
+from gdlab.verbs.fit import Fit
+from gdlab.verbs.minimize import Run
+from gdlab.verbs.result import Result
+from gdlab.verbs.sweep import Sweep
+from gdlab.verbs.tune import Tuning
+from gdlab.views.files import Draw
+
+FIGURES: dict[type[Result], Callable[[Any], dict[str, Draw]]] = {
+    Run: runs.figures,
+    Sweep: sweeps.figures,
+    Fit: fits.figures,
+    Explanation: explanations.figures,
+    Tuning: tunings.figures,
+    Comparison: races.figures,
+    Diagnosis: diagnoses.figures,
+}
+MOVING = ("path", "race", "loss")
+NEEDS = {
+    "map": "a sweep over two settings",
+    "basins": "a sweep over starts",
+    "point": "a sweep over a setting, or over the starts of one parameter",
+}
+
+
+def of(result: Result) -> dict[str, Draw]:
+    """The figures that apply to this result, by kind, the most useful first."""
+    return FIGURES[type(result)](result) if type(result) in FIGURES else {}
+
+
+def chosen(result: Result, kind: str | None, moving: bool = False) -> Draw:
+    figures = of(result)
+    if kind is None:
+        preferred = [name for name in MOVING if name in figures] if moving else list(figures)
+        if not preferred:
+            what = "descent to animate" if moving else "figure"
+            raise InputError(f"This {type(result).__name__} has no {what}.")
+        kind = preferred[0]
+    if not isinstance(kind, str):
+        raise InputError("The first argument names a kind of figure. Give the axes as ax=.")
+    if kind in figures:
+        return figures[kind]
+    if kind in NEEDS:
+        raise InputError(f"The figure '{kind}' needs {NEEDS[kind]}. Choices: {', '.join(figures)}")
+    raise unknown_name("figure", kind, figures)

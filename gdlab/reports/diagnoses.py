@@ -1,0 +1,18 @@
+"""Figures of a diagnosis: the run beside its fix."""
+
+from gdlab.reports import runs
+from gdlab.verbs.diagnose import Diagnosis
+from gdlab.views.files import Draw
+
+
+def figures(diagnosis: Diagnosis) -> dict[str, Draw]:
+    run, fix = diagnosis.run, diagnosis.fix
+
+    def both(label: str | None) -> runs.Labelled:
+        fixed = [] if fix is None else [(f"fixed: {fix.optimizer!r}", fix)]
+        return [(label or repr(run.optimizer), run), *fixed]
+
+    kinds = runs.together(both, f"{run.problem.name}: {diagnosis.cause}")
+    if fix is not None and fix.problem is not run.problem:  # They have no landscape in common.
+        return {kind: kinds[kind] for kind in ("loss", "gradient")}
+    return kinds

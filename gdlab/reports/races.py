@@ -1,0 +1,46 @@
+"""Figures of a comparison: the race, with bands over seeds, and each optimizer's path."""
+
+import functools
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from gdlab.execute import Status
+from gdlab.reports import runs
+from gdlab.verbs import history
+from gdlab.verbs.compare import Comparison
+from gdlab.verbs.sweep import Sweep
+from gdlab.views import curves
+from gdlab.views.curves import Curve
+from gdlab.views.files import Draw
+
+
+def figures(comparison: Comparison) -> dict[str, Draw]:
+    def first_runs(label: str | None) -> runs.Labelled:
+        return [(name, sweep[0]) for name, sweep in comparison.sweeps.items()]
+
+    has_more = any(len(sweep) > 1 for sweep in comparison.sweeps.values())
+    title = comparison.problem.name + (": the first run of each" if has_more else "")
+    return {"race": functools.partial(_race, comparison)} | runs.together(first_runs, title)
+
+
+def _race(comparison: Comparison, ax: Axes, label: str | None) -> Axes:
+    sweeps, title = comparison.sweeps, label or comparison.problem.name
+    if (most := max(map(len, sweeps.values()))) > 1:
+        title += f": median and range of {most:,} runs"
+    lines = [_typical(name, sweep) for name, sweep in sweeps.items()]
+    return curves.by_step(ax, lines, title, runs.loss_label([s.job for s in sweeps.values()]))
+
+
+def _typical(name: str, sweep: Sweep) -> Curve:
+    """A run that has ended stays at its last loss, so that the median is over all of them."""
+    table = history.of_sweep(sweep.outcome).pivot(index="step", columns="run", values="loss")
+    losses = table.interpolate("index", limit_area="inside").ffill().fillna(np.inf).to_numpy()
+    low, middle, high = np.quantile(losses, [0, 0.5, 1], axis=1, method="nearest")
+    diverged = sweep.outcome.codes == Status.DIVERGED.code
+    if diverged.any():
+        name += ": diverged" if diverged.all() else f": {diverged.sum()} diverged"
+    band = (low, high) if len(sweep) > 1 else None
+    steps = table.index.to_numpy()
+    blew_up = runs.blew_up(sweep.outcome).mean() > 0.5
+    return Curve(steps, middle, name, repr(sweep.optimizer), bool(blew_up), band)

@@ -1,0 +1,170 @@
+"""Figures of one run, and of a few side by side."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from gdlab import curvature
+from gdlab.execute import Job, Outcome, Status, score
+from gdlab.optimizers import method_of
+from gdlab.reports.terrain import draw_paths, known_minimum
+from gdlab.verbs import history
+from gdlab.verbs.minimize import Run
+from gdlab.views import curves
+from gdlab.views.animation import early_and_late
+from gdlab.views.curves import Curve
+from gdlab.views.files import Draw
+from gdlab.views.plane import Track
+
+Labelled = Sequence[tuple[str, Run]]
+
+BLOWN_UP = 10  # Times the first loss.
+MOST_ITERATES = 8
+MOST_SCORED_POINTS = 200
+SHARPNESS_WORK = 2e7  # Points times the numbers computed for one loss.
+
+
+def figures(run: Run) -> dict[str, Draw]:
+    shared = together(lambda label: [(label or repr(run.optimizer), run)], run.problem.name)
+    first = "path" if run.problem.layout.size <= 2 else "loss"
+    return {first: shared[first]} | shared | {
+        "iterates": functools.partial(_iterates, run),
+        "sharpness": functools.partial(_sharpness, run),
+        "layers": functools.partial(_by_leaf, run, column="grad_norm", what="gradient"),
+        "updates": functools.partial(_by_leaf, run, column="update_norm", what="update"),
+    }  # fmt: skip
+
+
+def together(runs: Callable[[str | None], Labelled], title: str) -> dict[str, Draw]:
+    """The figures that hold several runs. `runs` gives them, named after the caller's label."""
+
+    def of_these(figure: Callable[[Axes, Labelled, str], Axes]) -> Draw:
+        return lambda ax, label: figure(ax, runs(label), title)
+
+    return {figure.__name__: of_these(figure) for figure in (loss, path, gap, gradient)}
+
+
+def path(ax: Axes, runs: Labelled, title: str) -> Axes:
+    return draw_paths(ax, runs[0][1].job, [_track(label, run) for label, run in runs], title)
+
+
+def loss(ax: Axes, runs: Labelled, title: str) -> Axes:
+    lines = []
+    for label, run in runs:
+        table = _recorded(run) if len(runs) > 1 else run.history
+        lines.append(_curve(label, run, table, "loss"))
+        if "validation_loss" in table:
+            scored = table.dropna(subset="validation_loss")
+            steps, values = scored["step"].to_numpy(), scored["validation_loss"].to_numpy()
+            name = f"{label}: validation" if len(runs) > 1 or ax.lines else "validation"
+            lines.append(Curve(steps, values, name, diverged=lines[-1].diverged, dashed=True))
+    return curves.by_step(ax, lines, title, loss_label([run.job for _, run in runs]))
+
+
+def gap(ax: Axes, runs: Labelled, title: str) -> Axes:
+    """The loss above its floor, on a logarithmic scale, where a steady pace is a straight line."""
+    job, tables = runs[0][1].job, [_over_all_rows(run) for _, run in runs]
+    minimum = known_minimum(job.problem)
+    if minimum is None:
+        floor, ylabel = pd.concat(tables)["loss"].min(), "loss above the lowest seen"
+    else:
+        floor = score.losses(job.objective, minimum[None].astype(job.dtype))[0]
+        ylabel = "loss above the minimum"
+    rounding = np.finfo(job.dtype).eps * abs(floor)
+    lines = [
+        _curve(label, run, table.assign(gap=np.maximum(table["loss"] - floor, rounding)), "gap")
+        for (label, run), table in zip(runs, tables, strict=True)
+    ]
+    return curves.by_step(ax, lines, title, ylabel, log=True)
+
+
+def gradient(ax: Axes, runs: Labelled, title: str) -> Axes:
+    lines = [_curve(label, run, _recorded(run), "grad_norm") for label, run in runs]
+    return curves.by_step(ax, lines, title, "gradient length")
+
+
+def loss_label(jobs: Sequence[Job]) -> str:
+    return "loss of each step's batch" if any(map(_records_batches, jobs)) else "loss"
+
+
+def blew_up(outcome: Outcome) -> np.ndarray:
+    """The runs that must not set a scale: those that diverged, or ended far above their start."""
+    is_high = (outcome.loss / BLOWN_UP > outcome.first_loss) & (outcome.first_loss > 0)
+    return is_high | (outcome.codes == Status.DIVERGED.code)
+
+
+def _iterates(run: Run, ax: Axes, label: str | None) -> Axes:
+    """Each parameter by step; of many, those that move most."""
+    track, problem = _track(label or repr(run.optimizer), run), run.problem
+    kept = max(track.telling, 2)
+    steps, points = track.steps[:kept], track.points[:kept]
+    if points.shape[1] == 1:
+        line = Curve(steps, points[:, 0], track.label, track.optimizer, track.diverged)
+        return curves.by_step(ax, [line], problem.name, problem.label(0), log=False)
+    with np.errstate(over="ignore"):
+        shown = np.sort(np.argsort(-np.ptp(points, axis=0), kind="stable")[:MOST_ITERATES])
+    prefix = f"{label}: " if label else ""
+    lines = [Curve(steps, points[:, i], prefix + problem.label(i)) for i in shown]
+    ylabel = "parameter" + (f", the {len(shown)} that move most" * (len(shown) < points.shape[1]))
+    return curves.by_step(ax, lines, f"{problem.name}, {track.label}", ylabel, log=False)
+
+
+def _sharpness(run: Run, ax: Axes, label: str | None) -> Axes:
+    if run.settings.sharpness:
+        table = run.history.dropna(subset="sharpness")
+    else:
+        count = np.clip(SHARPNESS_WORK // run.job.objective.work, 12, MOST_SCORED_POINTS)
+        some = early_and_late(len(run.path_steps), int(count))
+        values = curvature.sharpness(run.job.objective, run.flat_path[some])
+        table = pd.DataFrame({"step": run.path_steps[some], "sharpness": values})
+    method, settings = method_of(run.optimizer), run.optimizer.hyperparameters
+    edge, name = None, ""
+    if method and settings["lr"] > 0:
+        # The edge falls as 1 / sharpness, so its formula also gives the sharpness for a rate.
+        edge = float(curvature.edge(method, settings["lr"], settings.get("beta", 0)))
+        name = "2 / lr" if method == "descent" else "edge of stability"
+    line = _curve(label or repr(run.optimizer), run, table, "sharpness")
+    return curves.sharpness(ax, line, edge, name, run.problem.name)
+
+
+def _by_leaf(run: Run, ax: Axes, label: str | None, column: str, what: str) -> Axes:
+    leaves, table = run.problem.layout.paths, run.leaf_norms
+    steps = table["step"].to_numpy()[:: len(leaves)]
+    norms = pd.DataFrame(table[column].to_numpy().reshape(-1, len(leaves)), steps, leaves)
+    title = f"{run.problem.name}: {label or repr(run.optimizer)}"
+    return curves.by_layer(ax, norms, title, f"length of each leaf's {what}")
+
+
+def _identity(label: str, run: Run) -> tuple[str, str, bool]:
+    """What a curve or a track says of its run: its label, its optimizer, and if it blew up."""
+    suffix = ": diverged" if run.status == Status.DIVERGED else ""
+    return label + suffix, repr(run.optimizer), bool(blew_up(run.outcome)[0])
+
+
+def _track(label: str, run: Run) -> Track:
+    losses = _recorded(run).set_index("step")["loss"].reindex(run.path_steps).to_numpy()
+    return Track(run.path_steps, run.flat_path, losses, *_identity(label, run))
+
+
+def _curve(label: str, run: Run, table: pd.DataFrame, column: str) -> Curve:
+    return Curve(table["step"].to_numpy(), table[column].to_numpy(), *_identity(label, run))
+
+
+def _recorded(run: Run) -> pd.DataFrame:
+    """The history, without taking the run again if its sweep kept one."""
+    return run.history if run.outcome.trace is None else history.of_sweep(run.outcome)
+
+
+def _records_batches(job: Job) -> bool:
+    return job.has_batches and not job.settings.record_every
+
+
+def _over_all_rows(run: Run) -> pd.DataFrame:
+    if not _records_batches(run.job):
+        return _recorded(run)
+    some = early_and_late(len(run.path_steps), MOST_SCORED_POINTS)
+    losses = score.losses(run.job.objective, run.flat_path[some])
+    return pd.DataFrame({"step": run.path_steps[some], "loss": losses})

@@ -1,0 +1,73 @@
+"""A problem's loss, made cheap enough to take at every point of a picture."""
+
+import copy
+import dataclasses
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+from matplotlib.axes import Axes
+
+from gdlab.core.objective import Objective
+from gdlab.execute import Job, score
+from gdlab.problems import Problem
+from gdlab.views import landscape
+from gdlab.views.plane import Track
+
+# Work is counted in numbers computed: a core does some hundreds of millions a second.
+SURVEY_WORK = 3e8
+SAMPLED_ROWS = 2000
+SIDES = (17, 141)
+
+
+@dataclasses.dataclass(frozen=True)
+class Terrain:
+    """`problem` holds a sample of the rows where a picture of them all would be slow."""
+
+    problem: Problem
+    objective: Objective
+    dtype: np.dtype
+    note: str  # Says so, if it does.
+
+    @classmethod
+    def of(cls, job: Job) -> "Terrain":
+        problem, note = job.problem, ""
+        rows = problem.compact(np.inf)
+        objective = Objective.of(problem, rows, job.dtype, is_mean=job.has_batches)
+        is_slow = objective.work * 50**2 > SURVEY_WORK and rows is problem.data
+        if is_slow and problem.rows > SAMPLED_ROWS and (problem.rowwise or job.has_batches):
+            note = f"{SAMPLED_ROWS:,} of {problem.rows:,} rows"
+            chosen = np.random.default_rng(0).choice(problem.rows, SAMPLED_ROWS, replace=False)
+            problem = copy.copy(problem)
+            problem.data = jax.tree.map(lambda array: array[chosen], problem.data)
+            problem.validation = ()
+            objective = Objective.of(problem, problem.data, job.dtype)
+        return cls(problem, objective, job.dtype, note)
+
+    def loss(self, points: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return score.losses(self.objective, points.astype(self.dtype))
+
+    @property
+    def side(self) -> int:
+        """The points along each side of a survey."""
+        return int(np.clip(np.sqrt(SURVEY_WORK / self.objective.work), *SIDES))
+
+
+def known_minimum(problem: Problem) -> np.ndarray | None:
+    optimum = problem.optimum
+    return None if optimum is None else np.asarray(problem.layout.flatten(optimum), float)
+
+
+def is_scaled(problem: Problem) -> bool:
+    """Whether the parameters that go by a table's column names are not in its units."""
+    scaling = getattr(problem, "scaling", None)
+    return bool(problem.names and scaling is not None and scaling.scale)
+
+
+def draw_paths(ax: Axes, job: Job, tracks: Sequence[Track], title: str) -> Axes:
+    terrain, problem = Terrain.of(job), job.problem
+    title += ", weights on scaled columns" if is_scaled(problem) else ""
+    title += f" (contours from {terrain.note})" if terrain.note else ""
+    minimum = known_minimum(problem)
+    return landscape.paths(ax, tracks, terrain.loss, problem.label, minimum, title, terrain.side)

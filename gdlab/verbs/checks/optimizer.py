@@ -1,0 +1,185 @@
+"""Compare an update rule written by hand with a reference, step by step."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+from gdlab.core.objective import precision
+from gdlab.errors import InputError
+from gdlab.optimizers import Optimizer, as_optimizer
+from gdlab.optimizers.base import Context, is_axis
+from gdlab.summary import Summary, count, number
+from gdlab.verbs.result import Result
+
+TOLERANCE = 1e-6  # Several of Optax's schedules compute in float32.
+MOST_STEPS = 10_000
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class OptimizerCheck(Result):
+    """`step` is the first at which the rules differ, counted from 0; `table` shows that step."""
+
+    message: str
+    step: int | None
+    table: pd.DataFrame
+
+    fields = ("ok", "message", "step", "table")
+
+    @property
+    def ok(self) -> bool:
+        return self.step is None
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def summary(self) -> Summary:
+        return Summary(self.message, tables={} if self.ok else {"Updates at that step": self.table})
+
+    def call(self) -> str:
+        return "gd.check_optimizer(mine, reference)"
+
+
+def check_optimizer(mine: Any, reference: Any, steps: int = 100) -> OptimizerCheck:
+    """Feed both rules the same gradients, and find the first step at which they move differently.
+
+    `mine` is a `gd.Optimizer`, whose `update` may be plain NumPy. `reference` is one of gdlab's
+    optimizers or one of Optax's.
+    """
+    mine, reference = _single(mine), _single(reference)
+    if not (isinstance(steps, int) and 1 <= steps <= MOST_STEPS):
+        raise InputError(f"steps must be a whole number from 1 to {MOST_STEPS:,}, not {steps!r}.")
+    probes, start, gradients = _probes(steps)
+    path, expected_path = _path(mine, start, gradients), _path(reference, start, gradients)
+    with np.errstate(all="ignore"):
+        yours, expected = np.diff(path, axis=0), np.diff(expected_path, axis=0)
+        # An update that passes through 0 is compared with the size of those before it.
+        size = np.maximum.accumulate(np.abs(expected), axis=0)
+        rounding = 8 * np.finfo(float).eps * np.abs(expected_path[:-1])
+        differs = ~np.isclose(yours, expected, 0, TOLERANCE * size + rounding, equal_nan=True)
+    step = int(differs.any(axis=1).argmax())
+    table = pd.DataFrame(
+        {
+            "probe": probes,
+            "x": expected_path[step],
+            "gradient": gradients[step],
+            "yours": yours[step],
+            "reference": expected[step],
+            "differs": differs[step],
+        }
+    )
+    if not differs.any():
+        message = f"{mine.name} agrees with {reference.name} for {count(steps, 'step')}."
+        return OptimizerCheck(message, None, table.iloc[:0])
+    hint = _hint(table.set_index("probe"), step, mine, reference)
+    message = f"{mine.name} leaves {reference.name} at step {step}, counting from 0. {hint}"
+    return OptimizerCheck(message, step, table)
+
+
+def _single(value: Any) -> Optimizer:
+    optimizer = as_optimizer(value)
+    for name, setting in optimizer.hyperparameters.items():
+        if is_axis(setting) and optimizer.is_number(name):
+            raise InputError(f"check_optimizer takes one value for {name}, not a list.")
+    return optimizer
+
+
+def _probes(steps: int) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """A parameter for each convention to expose: their names, starts, and gradients by step."""
+    step = np.arange(steps)
+    varied = np.r_[1, np.random.default_rng(0).normal(0.3, 1, steps - 1)]
+    probes = {
+        "steady": (0, np.ones(steps)),
+        "varied": (0, -2 * varied),
+        "alternating": (0, 3 * (-1.0) ** step),
+        "fading": (0, 5 * 0.7**step),
+        "rare": (0, np.where(step % 7 == 3, 4.0, 0)),
+        "large": (0, 1e4 * varied),
+        "small": (0, 1e-4 * varied),
+        "tiny": (0, 1e-8 * varied),
+        "away from 0": (2, varied),
+        "no gradient": (1, np.zeros(steps)),
+    }
+    starts, gradients = zip(*probes.values(), strict=True)
+    return list(probes), np.array(starts, float), np.column_stack(gradients)
+
+
+def _path(optimizer: Optimizer, start: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+    def follow(xp: Any) -> np.ndarray:
+        context = Context(jnp.zeros(()), jnp.sum, lambda vector: vector)
+        path, state = [start], optimizer.begin(xp.array(start), context.as_tree)
+        for step, gradient in enumerate(gradients):
+            moved = optimizer.advance(xp.array(path[-1]), xp.array(gradient), state, step, context)
+            is_pair = isinstance(moved, tuple) and len(moved) == 2
+            if not is_pair or np.shape(moved[0]) != start.shape:
+                raise InputError(f"{optimizer.name}.update must return the pair (x, state).")
+            path.append(np.array(moved[0], float))
+            state = moved[1]
+        return np.array(path)
+
+    try:
+        with precision(float), np.errstate(all="ignore"):
+            try:
+                return follow(np)
+            except AttributeError:  # Only JAX's arrays have `.at`.
+                return follow(jnp)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{optimizer.name} fails with {type(error).__name__}: {error}") from error
+
+
+def _hint(table: pd.DataFrame, step: int, mine: Optimizer, reference: Optimizer) -> str:
+    """The convention that would explain which probes differ, and by how much."""
+    differing = set(table.index[table["differs"]])
+    ours, theirs = mine.hyperparameters, reference.hyperparameters
+    for name, value in ours.items():
+        other = theirs.get(name, value)
+        if not (callable(value) or callable(other)) and other != value:
+            return f"Their settings differ: {name} is {value} and {other}."
+    if not np.isfinite(table["yours"]).all():
+        if np.isfinite(table["yours"]["steady"]):
+            return "It is not finite where the gradient is 0: is eps missing from a division?"
+        return "It is not finite. `step` counts from 0, so a bias correction needs step + 1."
+    if differing <= {"away from 0", "no gradient"}:
+        return (
+            "They differ only where x is not 0, so look at the weight decay. In AdamW it is "
+            "lr * weight_decay * x, taken from x itself and not added to the gradient."
+        )
+    with np.errstate(all="ignore"):
+        ratios = table["yours"] / table["reference"]
+    if step == 0 and abs(ratios["large"] - 1) < 1e-4:
+        return (
+            "They agree on large gradients and not on small ones, so look at eps, or at the value "
+            "that a sum of squares starts from. Optax's Adam adds eps outside the root, after "
+            "bias correction; RMSProp and Adagrad add it inside, and Adagrad's sum starts at 0.1."
+        )
+    if step == 0:
+        return _first_step_hint(float(ratios["large"]), ours | theirs)
+    return (
+        "The earlier steps agree, so look at what `update` keeps in its state and returns, "
+        "and at how it uses `step` and a rate that changes."
+    )
+
+
+def _first_step_hint(ratio: float, settings: dict[str, Any]) -> str:
+    b1, b2 = settings.get("b1", 0.9), settings.get("b2", 0.999)
+    beta = settings.get("beta") or settings.get("momentum") or 0.9
+    suspects = {
+        "the sign is wrong": -1,
+        "bias correction is missing": (1 - b1) / np.sqrt(1 - b2),
+        "bias correction is missing from the mean of the gradients": 1 - b1,
+        "bias correction is missing from the mean of the squares": 1 / np.sqrt(1 - b2),
+        "bias correction is a step ahead; it uses step + 1": np.sqrt(1 + b2) / (1 + b1),
+    }
+    if "b1" not in settings:
+        suspects |= {
+            "it averages the gradients with 1 - beta, or lacks a bias correction": 1 - beta,
+            "it looks ahead as Nesterov does, and the reference does not": 1 + beta,
+            "the reference looks ahead as Nesterov does, and it does not": 1 / (1 + beta),
+        }
+    found = [why for why, factor in suspects.items() if np.isclose(ratio, factor, 1e-3, 0)]
+    times = f"On a large gradient its step is {number(ratio, 4)} times the reference's"
+    return f"{times}: {found[-1]}." if found else f"{times}."

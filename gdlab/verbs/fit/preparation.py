@@ -1,0 +1,204 @@
+"""From a table to a problem: read it, hold rows out, scale the rest, and choose the model."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gdlab import tables
+from gdlab.core.problem import Rows
+from gdlab.errors import InputError, unknown_name
+from gdlab.problems import SALES_TABLE
+from gdlab.problems.formulas import start_values
+from gdlab.problems.models import LeastSquares, LinearModel, Model, Network, checked_l2
+from gdlab.problems.scaling import Scaling, moments
+from gdlab.verbs.fit.curves import FormulaModel, FormulaTerms
+
+# Whether each model's target holds classes. The network's does if it is text.
+TAKES_CLASSES = {"linear": False, "logistic": True, "mlp": None}
+FAR_FROM_ZERO = 1e6  # In deviations: beyond it, the intercept would drown the other weights.
+ORDINARY_SIZES = (1e-15, 1e15)  # Beyond them, a squared error nears the ends of float32.
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keywords of `fit` that say how to read the table and what to model."""
+
+    features: Any = None
+    model: str = "linear"
+    scale: bool = True
+    intercept: bool = True
+    l2: float = 0
+    start: Any = None
+    holdout: float = 0
+    missing: Any = ()
+    decimal: str | None = None
+    sheet: int | str = 0
+    header: int | None = None
+    hidden: Any = (32,)
+
+    def __post_init__(self) -> None:
+        checked_l2(self.l2)
+        if not (isinstance(self.holdout, Real) and 0 <= float(self.holdout) < 1):
+            raise InputError(f"holdout is a share of the rows, below 1, not {self.holdout!r}.")
+        if not isinstance(self.model, str):
+            raise InputError(f"The model is a name or a formula, as text, not {self.model!r:.60}.")
+        if self.model not in TAKES_CLASSES and self.model.strip().isalpha():
+            raise InputError(f"{unknown_name('model', self.model, TAKES_CLASSES)}, or a formula")
+
+    def given(self) -> dict[str, Any]:
+        """Those that are not at their defaults."""
+        fields = dataclasses.fields(self)
+        return {f.name: v for f in fields if repr(v := getattr(self, f.name)) != repr(f.default)}
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A problem, and the way back to its table. The problem's target is (y - centre) / unit."""
+
+    problem: Model
+    options: Options
+    path: Path | None
+    encoding: tables.Encoding
+    rows_read: int
+    dropped: dict[str, tables.Dropped]
+    left_out: dict[str, str]
+    centre: float
+    unit: float
+
+
+def prepare(source: Any, target: str, options: Options, seed: int) -> Prepared:
+    design, terms = _read(source, target, options)
+    encoding, X, y = design.encoding, design.X, design.y
+    _check(design, options)
+    if encoding.classes is not None:
+        y = y.astype(np.int32)
+    data, validation = split((X, y), options.holdout, seed, by_class=encoding.classes is not None)
+    centre, unit = (0.0, 1.0) if encoding.classes else _target_frame(data[1], options)
+    is_network = options.model == "mlp"
+    intercept = bool(options.intercept) and not is_network
+    scaling = None
+    if terms is None:
+        scaling = Scaling.learn(data[0], bool(options.scale), intercept, intercept or is_network)
+
+    def scaled(rows: Rows) -> Rows | None:
+        if not rows:
+            return None
+        X, y = rows
+        is_plain = (centre, unit) == (0, 1)
+        return scaling.apply(X) if scaling else X, y if is_plain else (y - centre) / unit
+
+    path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
+    problem = _model(
+        scaled(data),
+        options,
+        terms,
+        validation=scaled(validation),
+        classes=encoding.classes,
+        columns=["intercept"] * bool(scaling and intercept) + encoding.names,
+        scaling=scaling,
+        name=f"{options.model} model of {encoding.target}" + " (synthetic)" * is_synthetic(path),
+    )
+    left_out = design.left_out | (terms.unused if terms else {})
+    return Prepared(
+        problem, options, path, encoding, design.rows_read, design.dropped, left_out, centre, unit
+    )
+
+
+def split(rows: Rows, share: float, seed: int, by_class: bool) -> tuple[Rows, Rows]:
+    """Training rows and held-out rows, each in their order. Every class gives its share."""
+    if not share:
+        return rows, ()
+    total = len(rows[1])
+    count = round(share * total)
+    if not 0 < count < total:
+        raise InputError(f"A holdout of {share:g} of {total:,} rows leaves one side with none.")
+    order = np.random.default_rng(seed).permutation(total)
+    if by_class:
+        order = order[np.argsort(rows[1][order], kind="stable")]
+    is_held = np.zeros(total, bool)
+    is_held[order[((np.arange(count) + 0.5) * total / count).astype(int)]] = True
+    if by_class:  # A class with one row can only be learned from it.
+        is_held &= np.bincount(rows[1][~is_held], minlength=rows[1].max() + 1)[rows[1]] > 0
+        if not is_held.any():
+            raise InputError("The classes have too few rows to hold any out.")
+    return tuple(a[~is_held] for a in rows), tuple(a[is_held] for a in rows)
+
+
+def is_synthetic(path: Path | None) -> bool:
+    """Whether this is the sales table that comes with gdlab, or a copy."""
+    is_as_long = path is not None and path.stat().st_size == SALES_TABLE.stat().st_size
+    return bool(path and is_as_long and path.read_bytes() == SALES_TABLE.read_bytes())
+
+
+def _read(source: Any, target: str, options: Options) -> tuple[tables.Design, FormulaTerms | None]:
+    """A function of its own, so that the table's cells are freed before more arrays are made."""
+    table = tables.read_table(
+        source,
+        missing=options.missing,
+        decimal=options.decimal,
+        sheet=options.sheet,
+        header=options.header,
+    )
+    if options.model not in TAKES_CLASSES:
+        terms = FormulaTerms.of(options.model, table, target, options.features, options.start)
+        return tables.design(table, target, terms.columns, keep_constant=True), terms
+    # With no intercept, a constant column is the user's own intercept.
+    keep_constant = not options.intercept and options.model != "mlp"
+    classes = TAKES_CLASSES[options.model]
+    return tables.design(
+        table, target, options.features, classes=classes, keep_constant=keep_constant
+    ), None
+
+
+def _check(design: tables.Design, options: Options) -> None:
+    encoding = design.encoding
+    if encoding.classes is not None:
+        if len(encoding.classes) < 2:
+            raise InputError(
+                f"The target '{encoding.target}' has one class, '{encoding.classes[0]}', "
+                "in the rows used. A model of classes needs two or more."
+            )
+        if len(encoding.classes) > max(2, 2 * design.rows_used // 3):
+            raise InputError(
+                f"The target '{encoding.target}' has {len(encoding.classes):,} different values in "
+                f"{design.rows_used:,} rows, too many for classes. For amounts, use --model linear."
+            )
+    if options.model not in TAKES_CLASSES:
+        for term in encoding.terms:
+            if term.levels is not None:
+                raise InputError(f"A formula needs numbers, but column '{term.column}' holds text.")
+    elif not encoding.names and not (options.intercept and options.model != "mlp"):
+        reasons = ", ".join(f"{name} ({why})" for name, why in design.left_out.items())
+        raise InputError(f"No column is left to predict from. Left out: {reasons or 'none'}.")
+
+
+def _target_frame(y: np.ndarray, options: Options) -> tuple[float, float]:
+    """A network's target is standardised. A linear model's stays as it is, unless it is extreme."""
+    if options.model == "mlp":
+        return moments(y)
+    if options.model != "linear" or not options.scale:
+        return 0.0, 1.0
+    mean, deviation = moments(y)
+    centre = mean if options.intercept and abs(mean) / FAR_FROM_ZERO > deviation else 0.0
+    return centre, 1.0 if ORDINARY_SIZES[0] < deviation < ORDINARY_SIZES[1] else deviation
+
+
+def _model(data: Any, options: Options, terms: FormulaTerms | None, **details: Any) -> Model:
+    start = options.start
+    if terms is not None:
+        return FormulaModel(terms, data, start, l2=options.l2, **details)
+    kind = LeastSquares if options.model == "linear" else LinearModel
+    model = (
+        Network(data, options.hidden, options.l2, **details)
+        if options.model == "mlp"
+        else kind(data, options.l2, **details)
+    )
+    if model.names and (isinstance(start, Mapping) or np.isscalar(start)):
+        start = start_values(start, list(model.names))
+    return model if start is None else model.starting_at(start)

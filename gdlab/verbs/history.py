@@ -1,0 +1,71 @@
+"""What the engine recorded, as tables."""
+
+import numpy as np
+import pandas as pd
+
+from gdlab import curvature
+from gdlab.execute import Outcome, score
+from gdlab.execute.trace import Trace
+
+MOST_VALIDATED_WITH_BATCHES = 200
+
+
+def of_sweep(outcome: Outcome) -> pd.DataFrame:
+    """A row for each run and recorded step, and one for the step at which each run ended."""
+    trace, ends = _trace(outcome), outcome.steps
+    was_taken = trace.steps <= ends[:, None]
+    was_taken &= ~np.isnan(trace.loss) | (trace.steps == 0)
+    run, slot = np.nonzero(was_taken)
+    columns = {
+        "run": run,
+        "step": trace.steps[slot],
+        "loss": trace.loss[was_taken],
+        "grad_norm": trace.grad_norm[was_taken],
+    }
+    has_end = (was_taken & (trace.steps == ends[:, None])).any(axis=1)
+    if len(lacking := np.flatnonzero(~has_end)):
+        places = np.searchsorted(run, lacking, side="right")
+        last = [lacking, ends[lacking], outcome.loss[lacking], outcome.grad_norm[lacking]]
+        for name, values in zip(list(columns), last, strict=True):
+            columns[name] = np.insert(columns[name], places, values)
+    return pd.DataFrame(columns, copy=False)
+
+
+def of_run(outcome: Outcome, path_steps: np.ndarray, points: np.ndarray) -> pd.DataFrame:
+    """With the figures that are worked out from the path; they are NaN between its points."""
+    job, table = outcome.job, of_sweep(outcome).drop(columns="run")
+    if job.validation is not None:
+        is_costly = job.has_batches and not job.settings.record_every
+        count = min(len(points), MOST_VALIDATED_WITH_BATCHES) if is_costly else len(points)
+        some = np.linspace(0, len(points) - 1, count).round().astype(int)
+        losses = pd.Series(score.losses(job.validation, points[some]), path_steps[some])
+        table["validation_loss"] = table["step"].map(losses)
+    if job.settings.sharpness:
+        sharpness = pd.Series(curvature.sharpness(job.objective, points), path_steps)
+        table["sharpness"] = table["step"].map(sharpness)
+    return table
+
+
+def path(outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
+    """A lone run's recorded steps and points, with the last."""
+    trace, end = _trace(outcome), outcome.steps[0]
+    points = trace.arrays["path"][0]
+    before = (trace.path_steps < end) & ~np.isnan(points[:, 0])
+    return np.append(trace.path_steps[before], end), np.concatenate([points[before], outcome.x])
+
+
+def leaf_norms(outcome: Outcome) -> pd.DataFrame:
+    trace, leaves = _trace(outcome), outcome.job.problem.layout.paths
+    taken = trace.steps <= outcome.steps[0]
+    norms = trace.arrays["leaf_norms"][0, taken]
+    return pd.DataFrame({
+        "step": np.repeat(trace.steps[taken], len(leaves)),
+        "leaf": np.tile(leaves, len(norms)),
+        "grad_norm": norms[:, 0].ravel(),
+        "update_norm": norms[:, 1].ravel(),
+    })  # fmt: skip
+
+
+def _trace(outcome: Outcome) -> Trace:
+    assert outcome.trace is not None
+    return outcome.trace

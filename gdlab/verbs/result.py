@@ -1,0 +1,64 @@
+"""What every result can do: print itself, draw itself, and write a page."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+from gdlab import hooks
+from gdlab.summary import Summary
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+PathLike = str | os.PathLike[str]
+
+PLOT_SUFFIXES = (".png", ".svg", ".pdf", ".gif")
+PAGE_SUFFIXES = (".html", ".htm")
+
+
+class Result:
+    # The attributes that `--json` prints.
+    fields: ClassVar[tuple[str, ...]] = ()
+
+    def summary(self) -> Summary:
+        raise NotImplementedError
+
+    def call(self) -> str:
+        """The Python call that gives this result."""
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return self.summary().text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().html()
+
+    @property
+    def kinds(self) -> list[str]:
+        """The figures that `plot` can draw of this result, the most useful first."""
+        return hooks.load_reports().kinds(self)
+
+    def plot(
+        self, kind: str | None = None, ax: "Axes | None" = None, label: str | None = None
+    ) -> "Axes":
+        """Draw one of `kinds`, on a new figure or on `ax`, where it joins what is there.
+
+        `label` names this result in the legend.
+        """
+        return hooks.load_reports().plot(self, kind, ax, label)
+
+    def save_plot(
+        self, path: PathLike, kind: str | None = None, inputs: Iterable[PathLike] = ()
+    ) -> Path:
+        """Write a figure as PNG, SVG or PDF, or the descent as a GIF. It needs no display.
+
+        It refuses to replace any of `inputs`.
+        """
+        return hooks.load_reports().save_plot(self, path, kind, inputs)
+
+    def report(
+        self, path: PathLike, command: str | None = None, inputs: Iterable[PathLike] = ()
+    ) -> Path:
+        """Write one HTML page that works offline. It quotes `command`, or else the Python call."""
+        return hooks.load_reports().report(self, path, command, inputs)

@@ -1,0 +1,162 @@
+"""The settings tried so far on one set of trials, and what they say."""
+
+import copy
+import dataclasses
+import functools
+
+import numpy as np
+import pandas as pd
+
+from gdlab.execute import Job, Status
+from gdlab.verbs.scores import Scores, mean, measure_of
+from gdlab.verbs.tune.space import Space
+
+# A setting is nearly as good as the best with this share of its fall in loss, on a log scale ...
+NEAR_SHARE_OF_FALL = 0.95
+# ... or, where the best arrives, with this many times its steps, or this many steps more.
+NEAR_STEPS_FACTOR, NEAR_STEPS_MORE = 1.25, 10
+WORST_FIRST = ("diverged", "cycling", "stalled", "unfinished", "converged", "reached")
+
+
+@dataclasses.dataclass(frozen=True)
+class Ledger:
+    space: Space
+    job: Job  # Any of the rounds': they share the problem, budget and precision.
+    points: np.ndarray
+    scores: Scores
+    rounds: np.ndarray
+    chosen: int | None = None  # Set at the end: it then leads, whatever the scores.
+
+    def extended(self, other: "Ledger") -> "Ledger":
+        points, rounds = np.vstack([self.points, other.points]), np.r_[self.rounds, other.rounds]
+        scores = Scores.stacked([self.scores, other.scores])
+        return Ledger(self.space, self.job, points, scores, rounds)
+
+    def corrected(self, index: int, alone: Scores) -> "Ledger":
+        """With this result for a setting's first trial, unless it differs only by rounding."""
+        old, accuracy = self.scores, np.finfo(self.job.dtype).eps ** 0.5
+        if old.arrived[index, 0]:
+            repeats = alone.arrived.all() and alone.steps.max() <= 1.05 * old.steps[index, 0]
+        else:
+            repeats = np.allclose(alone.score, old.score[index, 0], rtol=accuracy, atol=0)
+        if repeats:
+            return self
+        scores = copy.deepcopy(old)
+        for name, values in vars(scores).items():
+            values[index, 0] = getattr(alone, name).item()
+        return dataclasses.replace(self, scores=scores)
+
+    @property
+    def measure(self) -> str:
+        return measure_of(self.job.problem, self.job.settings)
+
+    @functools.cached_property
+    def level(self) -> np.ndarray:
+        return mean(self.scores.levelled(self.job.dtype, self.job.settings.tol))
+
+    @functools.cached_property
+    def steps(self) -> np.ndarray:
+        """The mean steps to arrive. A run that never does counts one more than the budget."""
+        return np.where(self.scores.arrived, self.scores.steps, self.job.budget + 1).mean(axis=1)
+
+    @property
+    def shown_scores(self) -> np.ndarray:
+        """The measure for each setting: infinite if a run diverged or missed the goal."""
+        if self.measure == "steps":
+            return np.where(self.scores.arrived.all(axis=1), self.steps, np.inf)
+        return mean(self.scores.score)
+
+    @functools.cached_property
+    def order(self) -> np.ndarray:
+        """The settings' indices, best first. Of equals, the first tried leads."""
+        scores = self.scores
+        keys = [self.level, self.steps]
+        if self.measure == "steps":
+            keys = [(~scores.arrived).sum(axis=1), self.steps, self.level]
+        # Once the loss is flat to rounding, the gradient still tells which run is nearer.
+        nearness = mean(np.where(scores.diverged, -scores.steps, scores.grad_norm))
+        is_other = np.arange(len(nearness)) != self.chosen
+        return np.lexsort([nearness, *keys[::-1], scores.diverged.sum(axis=1), is_other])
+
+    @property
+    def best(self) -> int:
+        return int(self.order[0])
+
+    @functools.cached_property
+    def blown(self) -> np.ndarray:
+        """The settings that diverged on any trial, or ended above where they began."""
+        scores, eps = self.scores, np.finfo(self.job.dtype).eps
+        first = mean(scores.first_loss)
+        with np.errstate(invalid="ignore"):
+            rose = mean(scores.loss) > first + 8 * eps * np.abs(first)
+        return scores.diverged.any(axis=1) | rose & ~scores.arrived.all(axis=1)
+
+    @property
+    def tied(self) -> np.ndarray:
+        """The settings that did exactly as the best did."""
+        return (self.level == self.level[self.best]) & (self.steps == self.steps[self.best])
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether every setting that did not diverge gave the same result."""
+        is_finite = ~self.scores.diverged.any(axis=1)
+        return bool(self.tied[is_finite].all() and np.mean(is_finite) > 0.5)
+
+    @functools.cached_property
+    def near(self) -> np.ndarray:
+        """The settings that are nearly as good as the best."""
+        best, first = self.level[self.best], mean(self.scores.first_loss)[self.best]
+        if not np.isfinite([best, first]).all():
+            return np.arange(len(self.points)) == self.best
+        rest = 1 - NEAR_SHARE_OF_FALL
+        floor = max(best, first * np.finfo(self.job.dtype).eps ** 2)
+        limit = (
+            floor * (first / floor) ** rest
+            if 0 <= best < first
+            else best + rest * abs(first - best)
+        )
+        most = max(
+            NEAR_STEPS_FACTOR * self.steps[self.best], NEAR_STEPS_MORE + self.steps[self.best]
+        )
+        is_low = self.level <= limit
+        if self.measure == "steps" and most <= self.job.budget:
+            is_low = self.scores.arrived.all(axis=1)
+        return is_low & (self.steps <= most) & ~self.blown | (self.order.argsort() == 0)
+
+    @property
+    def line(self) -> np.ndarray:
+        """The settings that differ from the best in their rate alone, by rising rate."""
+        same = np.flatnonzero((self.points[:, 1:] == self.points[self.best, 1:]).all(axis=1))
+        ranked = same[np.argsort(self.order.argsort()[same])]
+        return ranked[np.unique(self.points[ranked, 0], return_index=True)[1]]
+
+    @property
+    def is_rugged(self) -> bool:
+        """Whether the better half of the rates holds more than one local best."""
+        places = np.r_[np.inf, self.order.argsort()[self.line], np.inf]
+        is_dip = (places[1:-1] < places[:-2]) & (places[1:-1] < places[2:])
+        return int(np.sum(is_dip & (places[1:-1] < len(self.points) / 2))) > 1
+
+    def edges(self) -> tuple[int, int, int, int | None]:
+        """Places along `line`: the best, the ends of its near neighbours, and the first blown."""
+        line = self.line
+        best = int(np.flatnonzero(line == self.best)[0])
+        far = np.flatnonzero(~self.near[line])
+        low, high = far[far < best].max(initial=-1) + 1, far[far > best].min(initial=len(line)) - 1
+        blown = np.flatnonzero(self.blown[line])
+        return best, int(low), int(high), next((int(i) for i in blown if i > best), None)
+
+    def table(self) -> pd.DataFrame:
+        """A row a setting, best first."""
+        scores = self.scores
+        ranks = np.array([scores.status == Status(name) for name in WORST_FIRST]).argmax(axis=0)
+        columns = {
+            **self.space.settings(self.points),
+            "score": self.shown_scores,
+            "loss": mean(scores.loss),
+            "steps": scores.steps.mean(axis=1) if scores.steps.shape[1] > 1 else scores.steps[:, 0],
+            "status": np.array(WORST_FIRST)[ranks.min(axis=1)],
+            "runs": np.full(len(self.points), scores.steps.shape[1]),
+            "round": self.rounds,
+        }
+        return pd.DataFrame({name: values[self.order] for name, values in columns.items()})
