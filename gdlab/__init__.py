@@ -10,31 +10,26 @@ from gdlab.version import VERSION
 if TYPE_CHECKING:
     from gdlab import problems
     from gdlab.execute import Status
-    from gdlab.optimizers import (
-        SGD,
-        Adagrad,
-        Adam,
-        AdamW,
-        Momentum,
-        Optimizer,
-        RMSProp,
-        from_optax,
-    )
+    from gdlab.optimizers import SGD, Adagrad, Adam, AdamW, Momentum, Optimizer, RMSProp, from_optax
     from gdlab.problems import Problem, formula, least_squares, logistic, mlp
     from gdlab.verbs.checks import check_gradient, check_optimizer
     from gdlab.verbs.compare import Comparison, compare
     from gdlab.verbs.explain import Explanation, explain
     from gdlab.verbs.fit import Fit, fit
-    from gdlab.verbs.minimize import Run, minimize
+    from gdlab.verbs.minimize import minimize
+    from gdlab.verbs.run import Run
     from gdlab.verbs.sweep import Sweep, sweep
     from gdlab.verbs.tune import Tuning, tune
+    from gdlab.verbs.unroll import unroll
+
+hooks.load_reports = lambda: importlib.import_module("gdlab.reports")
 
 __version__ = VERSION
 __all__ = [
     "SGD", "Adagrad", "Adam", "AdamW", "Comparison", "Explanation", "Fit", "InputError", "Momentum",
     "Optimizer", "Problem", "RMSProp", "Run", "Status", "Sweep", "Tuning", "check_gradient",
     "check_optimizer", "compare", "explain", "fit", "formula", "from_optax", "least_squares",
-    "logistic", "minimize", "mlp", "problems", "sweep", "tune",
+    "logistic", "minimize", "mlp", "problems", "sweep", "tune", "unroll",
 ]  # fmt: skip
 
 # Names load on first use, so that `gdlab --help` need not wait for JAX.
@@ -44,7 +39,9 @@ _NAMES_BY_MODULE = {
     "verbs.compare": "Comparison compare",
     "verbs.explain": "Explanation explain",
     "verbs.fit": "Fit fit",
-    "verbs.minimize": "Run minimize",
+    "verbs.minimize": "minimize",
+    "verbs.run": "Run",
+    "verbs.unroll": "unroll",
     "verbs.sweep": "Sweep sweep",
     "verbs.tune": "Tuning tune",
     "optimizers": "SGD Adagrad Adam AdamW Momentum Optimizer RMSProp from_optax",
@@ -52,12 +49,9 @@ _NAMES_BY_MODULE = {
 }
 
 
-hooks.load_reports = lambda: importlib.import_module("gdlab.reports")
-
-
 def __getattr__(name: str) -> Any:
-    if name == "problems":
-        return importlib.import_module("gdlab.problems")
+    if name in ("optimizers", "problems"):
+        return importlib.import_module(f"gdlab.{name}")
     for module, names in _NAMES_BY_MODULE.items():
         if name in names.split():
             globals()[name] = getattr(importlib.import_module(f"gdlab.{module}"), name)

@@ -15,7 +15,7 @@ TIMES = np.linspace(70, 800, 14)
 
 def objective(loss, x0, dtype=np.float64):
     problem = loss if isinstance(loss, gd.Problem) else gd.Problem(loss, np.array(x0, dtype))
-    return Objective.of(problem, problem.data, dtype)
+    return Objective.of(problem.frozen(dtype), problem.data)
 
 
 def shape_at(loss, x, x0, accept=ACCEPT):
@@ -97,7 +97,7 @@ def test_verdicts_survive_rotating_scaling_and_shifting(name, dtype, decades):
 def test_many_points_get_their_own_distances(quadratic):
     problem, distances = gd.problems.sales(), np.geomspace(1e-11, 1e-3, 5000)
     x = problem.optimum * (1 + distances[:, None])
-    reduced = Objective.of(problem, problem.compact(1000), np.float64)
+    reduced = Objective.of(problem.frozen(), problem.compact(1000))
     errors = curvature.verify(reduced, x, np.zeros(3), ACCEPT, quadratic).error
     np.testing.assert_allclose(errors, distances, rtol=0.1)
 

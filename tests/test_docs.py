@@ -27,9 +27,21 @@ def pages_with(language):
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
 
+NUMBER = re.compile(r"(?<![\w.])-?\d[\d,]*\.?\d*(?:e[-+]?\d+)?")
+
+
 def wording(text):
-    """Without its digits, since a count of steps depends on the machine's rounding."""
-    return re.sub(r"\d+", "0", text).split()
+    return NUMBER.sub("0", text).split()
+
+
+def numbers(text):
+    return [float(found.replace(",", "")) for found in NUMBER.findall(text)]
+
+
+def agree(printed, shown):
+    """The last digit shown may differ by rounding, and so may a count of steps, by a few."""
+    is_count = printed.is_integer() and shown.is_integer() and 20 < shown < 1000
+    return printed == pytest.approx(shown, rel=0.03 if is_count else 2e-5)
 
 
 @pytest.fixture
@@ -55,7 +67,10 @@ def test_commands_print_what_is_shown(name, readers_folder, capsys):
         command, *shown = session.splitlines()
         assert cli.run(shlex.split(command.removeprefix("$ gdlab"))) == 0
         printed = capsys.readouterr()
-        assert wording(printed.out + printed.err) == wording(" ".join(shown))
+        printed, shown = printed.out + printed.err, " ".join(shown)
+        assert wording(printed) == wording(shown)
+        pairs = zip(numbers(printed), numbers(shown), strict=True)
+        assert [pair for pair in pairs if not agree(*pair)] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

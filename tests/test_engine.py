@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 
 import gdlab as gd
-from gdlab.core.batches import Batches
-from gdlab.execute import driver, tiles
+from gdlab.core.batches import RowOrder
+from gdlab.execute import kernel, stepper, tiles
 
 BOWL = gd.Problem(lambda x: x**2 / 2, 1.0)
 
@@ -166,22 +166,44 @@ def test_seeds_give_the_same_starts_batches_and_keys_as_alone(rates):
     assert_same_as_alone(runs, rtol=1e-9)
 
 
+@pytest.fixture
+def sprints(monkeypatch):
+    """For each call of the kernel: how many ran side by side, and the steps that each took."""
+    calls, compiled = [], stepper.compiled
+
+    def watched(function, options, *details):
+        def call(shared, runs, *rest):
+            later, records = compiled(function, options, *details)(shared, runs, *rest)
+            calls.append((options.width, np.asarray(later.step) - runs.step))
+            return later, records
+
+        return call if function is kernel.advance else compiled(function, options, *details)
+
+    monkeypatch.setattr(stepper, "compiled", watched)
+    return calls
+
+
+@pytest.mark.parametrize("cores", [1, 3, 64])
 @pytest.mark.parametrize("how", [{"target_loss": 1e-6}, {"tol": 1e-8}], ids=["goal", "verified"])
-def test_tiles_threads_and_sprints_change_nothing(monkeypatch, how):
+def test_sprints_side_by_side_give_what_lone_runs_give(monkeypatch, sprints, how, cores):
     def table():
-        optimizer = gd.Momentum(np.geomspace(0.01, 2, 40), np.linspace(0, 0.9, 10))
+        optimizer = gd.Momentum(np.geomspace(0.01, 2, 40), np.linspace(0, 0.9, 8))
         return gd.sweep(gd.problems.quadratic(3), optimizer, steps=700, **how).table
 
-    whole = table()
-    monkeypatch.setitem(tiles.MOST_RUNS_IN_TILE, "cpu", 16)
+    monkeypatch.setattr(tiles, "workers", lambda: jax.local_devices()[:1] * cores)
+    monkeypatch.setattr(tiles, "NUMBERS_WORTH_A_THREAD", 1)
+    monkeypatch.setattr(tiles, "NUMBERS_IN_ROUND", 1)
     monkeypatch.setattr(tiles, "RUNS_IN_GROUP", 4)
-    monkeypatch.setattr(tiles, "MOST_GROUPS_IN_TILE", 4)
-    monkeypatch.setattr(tiles, "workers", lambda: jax.local_devices()[:1] * 3)
-    monkeypatch.setattr("gdlab.execute.program.NUMBERS_WORTH_A_THREAD", 1)
-    for name in ("SPRINT_FROM_WIDTH", "SPRINT_FROM_STEPS"):
-        monkeypatch.setattr(driver, name, 2)
-    assert whole["status"].nunique() > 1
-    pd.testing.assert_frame_equal(table(), whole, rtol=1e-6, atol=1e-12)
+    together = table()
+    # Some run of a group went on for many steps after another had stopped.
+    groups = [steps.reshape(-1, 4) for width, steps in sprints if width == 4]
+    assert any(((group.min(axis=1) > 0) & (np.ptp(group, axis=1) > 30)).any() for group in groups)
+    sprints.clear()
+    monkeypatch.setattr(tiles, "RUNS_IN_GROUP", 1)
+    monkeypatch.setattr(tiles, "MOST_GROUPS_IN_TILE", 1)
+    alone = table()
+    assert {width for width, _ in sprints} == {1} and alone["status"].nunique() > 1
+    pd.testing.assert_frame_equal(together, alone, rtol=1e-6, atol=1e-12)
 
 
 def test_best_is_the_lowest_minimum_in_the_fewest_steps():
@@ -193,7 +215,7 @@ def test_best_is_the_lowest_minimum_in_the_fewest_steps():
 
 @pytest.mark.parametrize(("rows", "size"), [(5, 4), (7, 1), (5000, 64)])
 def test_every_epoch_uses_every_row_once_in_a_new_order(rows, size):
-    batches = Batches(rows, size)
+    batches = RowOrder(rows, size)
     steps = np.arange(3 * batches.per_epoch).reshape(3, -1)
     epochs = [np.concatenate([batches.at(0, step) for step in epoch]) for epoch in steps]
     assert all(sorted(epoch) == list(range(rows)) for epoch in epochs)
@@ -245,8 +267,8 @@ def test_a_sweep_records_on_request_and_each_curve_ends_with_its_run():
 
 
 def test_a_large_path_is_thinned(monkeypatch):
-    monkeypatch.setattr("gdlab.execute.trace.WHOLE_PATH_BYTES", 8 * 50 * 11)
-    monkeypatch.setattr("gdlab.execute.trace.THINNED_POINTS", (11, 11))
+    monkeypatch.setattr("gdlab.execute.records.WHOLE_PATH_BYTES", 8 * 50 * 11)
+    monkeypatch.setattr("gdlab.execute.records.THINNED_POINTS", (11, 11))
     run = gd.minimize(gd.Problem(lambda x: x @ x / 2, np.ones(50)), gd.SGD(0.01), steps=100)
     assert len(run.history) == 101 and run.path_steps.tolist() == list(range(0, 101, 10))
     np.testing.assert_allclose(run.path[:, 0], 0.99**run.path_steps)
@@ -343,16 +365,6 @@ def test_any_operation_runs_in_a_small_loop(loss):
     with jax.enable_x64(True):
         expected = x0 - 0.01 * np.asarray(jax.grad(problem.evaluate)(x0, ()))
     np.testing.assert_allclose(gd.minimize(problem, gd.SGD(0.01), steps=1).x, expected)
-
-
-def test_groups_and_sprints_change_no_result(monkeypatch):
-    optimizer = gd.Momentum(np.geomspace(1e-4, 2e-3, 30), np.linspace(0, 0.9, 10))
-    how = {"steps": 3000, "target_loss": 1e-3}
-    monkeypatch.setattr("gdlab.execute.driver.SPRINT_FROM_STEPS", 0)
-    grouped = gd.sweep(gd.problems.rosenbrock(), optimizer, **how).table
-    plain = gd.sweep(gd.problems.rosenbrock(), optimizer, record_every=3000, **how).table
-    assert grouped["status"].nunique() > 1
-    assert (grouped[["status", "steps"]] == plain[["status", "steps"]]).all(axis=None)
 
 
 def test_batches_follow_their_order_across_many_blocks(monkeypatch):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import gdlab as gd
-from gdlab.core.objective import precision
+from gdlab.core.arrays import precision
 from gdlab.problems.parser import MOST_CHARACTERS, MOST_NESTING, Expression
 
 X, Y = 1.5, -0.25

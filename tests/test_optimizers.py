@@ -60,18 +60,17 @@ def path(optimizer, start, gradients=None, loss=None, steps=None):
     """The flat points after each step, for a sequence of gradients or for a loss."""
     layout = Layout(start)
 
-    def flat_loss(x):
-        return loss(layout.unflatten(x)) if loss else jnp.zeros(())
-
     def take(carry, step):
-        x, state = carry
-        gradient = jax.grad(flat_loss)(x) if loss else jnp.asarray(gradients)[step]
-        context = Context(flat_loss(x), flat_loss, layout.unflatten)
-        x, state = optimizer.advance(x, gradient, state, step, context)
-        return (x, state), x
+        params, state = carry
+        gradient = (
+            jax.grad(loss)(params) if loss else layout.unflatten(jnp.asarray(gradients)[step])
+        )
+        context = Context(loss(params) if loss else jnp.zeros(()), loss)
+        params, state = optimizer.advance(params, gradient, state, step, context)
+        return (params, state), layout.flatten(params)
 
-    x = jnp.asarray(layout.flatten(start))
-    first = (x, optimizer.begin(x, layout.unflatten))
+    params = layout.unflatten(jnp.asarray(layout.flatten(start)))
+    first = params, optimizer.begin(params)
     return np.asarray(jax.lax.scan(take, first, jnp.arange(steps or len(gradients)))[1])
 
 
@@ -83,7 +82,7 @@ def optax_path(transformation, start, gradient, inputs):
         params, state = carry
         updates, state = transformation.update(gradient(params, given), state, params)
         params = optax.apply_updates(params, updates)
-        return (params, state), layout.flatten(params, jnp)
+        return (params, state), layout.flatten(params)
 
     start = jax.tree.map(jnp.asarray, start)
     return np.asarray(jax.lax.scan(take, (start, transformation.init(start)), inputs)[1])

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import gdlab as gd
-from gdlab.core.objective import precision
+from gdlab.core.arrays import precision
 from gdlab.problems.builtin import BUILT_IN
 
 

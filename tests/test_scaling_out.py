@@ -81,8 +81,8 @@ def test_every_local_device_works_and_gives_the_same_table(tmp_path):
     script = """
 import sys, jax, numpy as np, gdlab as gd
 from gdlab import memo
-from gdlab.execute import program
-program.NUMBERS_WORTH_A_THREAD = 1
+from gdlab.execute import tiles
+tiles.NUMBERS_WORTH_A_THREAD = 1
 runs = gd.sweep(gd.problems.sales(), gd.Adam(np.geomspace(1, 100, 64)), batch_size=32, steps=50)
 np.save(sys.argv[1], runs.x)
 print(len({part for key in memo._kept for part in key if isinstance(part, jax.Device)}))

@@ -2,6 +2,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pandas as pd
 import pytest
 from scipy.optimize import least_squares
@@ -110,3 +111,47 @@ def test_a_large_parameter_does_not_pass_by_its_size(text, x0, dtype):
 def test_a_start_at_a_minimum_at_zero_is_recognised():
     problem = gd.least_squares([[1, -1.2247], [1, 0], [1, 1.2247]], [1, -2, 1])
     assert gd.minimize(problem, gd.SGD(0.1)).status == "converged"
+
+
+@pytest.mark.parametrize("clock", ["step", "state"])
+def test_a_rule_that_waits_is_not_stuck(clock):
+    class Late(gd.Optimizer):
+        def init(self, x):
+            return 0.0
+
+        def update(self, x, gradient, state, step):
+            time = step if clock == "step" else state
+            return x - 0.25 * jnp.clip(time / 10 - 15, 0, 1) * gradient, state + (clock == "state")
+
+    assert gd.minimize(gd.problems.parabola(), Late()).status == "converged"
+
+
+@pytest.mark.parametrize(
+    ("text", "x0", "optimizer", "steps"),
+    [
+        ("(x - 1)^2", 1.0000001, gd.Adam(0.1), 20),
+        ("1 - cos(x)", 1e-8, gd.SGD(2.5), 40),
+        ("sqrt(1 + x^2)", 1e-9, gd.SGD(2.05), 100),
+    ],
+)
+def test_growth_that_is_bounded_is_not_divergence(text, x0, optimizer, steps):
+    run = gd.minimize(gd.formula(text, x0), optimizer, steps=steps)
+    assert run.grad_norm > 100 * run.history["grad_norm"][0] and run.status == "unfinished"
+
+
+@pytest.mark.parametrize("start", [[2, 4e5, 25000], [2.5e-48, 4e5, 3282]])
+def test_far_down_a_curved_valley_is_not_a_minimum(start):
+    x = np.linspace(50, 125, 16)
+    y = 0.0056 * np.exp(6181 / (x + 345.2))
+    problem = gd.Problem(lambda p: jnp.sum((p[0] * jnp.exp(p[1] / (x + p[2])) - y) ** 2), start)
+    run = gd.minimize(problem, optax.lbfgs(), steps=2000)
+    assert run.status != "converged" or run.loss < 1e-9
+
+
+def test_a_point_that_overflows_under_a_finite_loss_diverges_at_its_own_step():
+    class Doubling(gd.Optimizer):
+        def update(self, x, gradient, state, step):
+            return 2 * x, state
+
+    run = gd.minimize(gd.Problem(jnp.tanh, np.float32(1)), Doubling(), early_stop=False)
+    assert (run.status, run.steps, run.x) == ("diverged", 127, 2.0**127)

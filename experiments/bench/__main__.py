@@ -25,6 +25,7 @@ SWEEPS = {
     "logistic": sweeps.logistic,
     "network": sweeps.network,
 }
+LIKE_WITH_LIKE = SWEEPS.keys() - {"rates"}  # That one gains by reducing its table.
 OTHERS = [
     sweeps.rows, sweeps.single, tasks.command, sweeps.convolution, tasks.short_run,
     tuning.tune_rosenbrock, tuning.tune_logistic, tuning.tune_network,
@@ -32,7 +33,7 @@ OTHERS = [
     tasks.page, tasks.large_page,
     growth.ten_times_the_runs, growth.ten_times_the_steps, growth.ten_times_the_rows,
 ]  # fmt: skip
-MAIN = SWEEPS | {make.__name__: make for make in OTHERS}
+MAIN = SWEEPS | breadth.MAIN | {make.__name__: make for make in OTHERS}
 ACCELERATOR_SCALE = 16
 
 
@@ -65,8 +66,9 @@ def main() -> None:
         for name, make in chosen.items():
             rows[name] = in_fresh_process(measure_in, folder, make)
             print(report.lines(name, rows[name]), flush=True)
-    if SWEEPS.keys() <= rows.keys():
-        print(f"\nGeometric mean of the four sweeps: {report.mean_ratio(rows, SWEEPS):.1f}x")
+    if LIKE_WITH_LIKE <= rows.keys():
+        mean = report.mean_ratio(rows, LIKE_WITH_LIKE)
+        print(f"\nGeometric mean of {', '.join(sorted(LIKE_WITH_LIKE))}: {mean:.1f}x")
 
     stem = Path("results", names[0] if names in (["breadth"], ["verbs"]) else "bench")
     stem.parent.mkdir(exist_ok=True)

@@ -11,7 +11,7 @@ import optax
 
 import gdlab as gd
 from experiments.bench import expert
-from experiments.bench.race import Race, close
+from experiments.bench.race import ONE_TRACE, Race, close
 
 
 def race(
@@ -28,7 +28,7 @@ def race(
     """Both sides take every step. gdlab's default, which may stop sooner, is timed apart."""
     lrs, theirs = np.geomspace(1e-4, 1e-3, runs), getattr(optax, wrapped or "adam")
     ours = (lambda lr: gd.from_optax(theirs, learning_rate=lr)) if wrapped else gd.Adam
-    random = np.random.default_rng(0)
+    dtype, random = jax.tree.leaves(start)[0].dtype.name, np.random.default_rng(0)
     batches = random.integers(len(data[0]), size=(steps, batch_size)) if batch_size else None
 
     def sweep(early_stop: bool) -> Any:
@@ -45,10 +45,12 @@ def race(
         return run(lrs[0], *rest)[None]
 
     peer = expert.on_host(
-        alone if runs == 1 else expert.over_rates(run), lrs, start, batches, *data
+        alone if runs == 1 else expert.over_rates(run), lrs, start, batches, *data, dtype=dtype
     )
     also = {"gdlab, watching for convergence": lambda: sweep(True)}
-    return Race(lambda: sweep(False), {"Optax": peer}, close(1e-4, 0.9), also=also)
+    batch = [array[:batch_size] for array in data]
+    also[ONE_TRACE] = expert.one_trace(loss, start, *batch, dtype=dtype)
+    return Race(lambda: sweep(False), {"Optax": peer}, close(1e-4 if dtype == "float64" else 1e-2, 0.9), also=also)
 
 
 def valley(size: int, runs: int, steps: int, **options: Any) -> Race:
@@ -71,6 +73,13 @@ def layers(sizes: list[int], rows: int, runs: int, steps: int, **options: Any) -
     return race(expert.network_error, start, data, runs=runs, steps=steps, **options)
 
 
+def transformer(rows: int, steps: int, batch_size: int) -> Race:
+    from experiments.bench import attention  # It needs Flax.
+
+    start, data = attention.start(), attention.sequences(rows)
+    return race(attention.loss, start, data, runs=1, steps=steps, batch_size=batch_size)
+
+
 def leaves(count: int, runs: int, steps: int) -> Race:
     def loss(tree: Any) -> Any:
         return sum(jnp.sum(jnp.cos(leaf) ** 2) for leaf in jax.tree.leaves(tree))
@@ -80,6 +89,13 @@ def leaves(count: int, runs: int, steps: int) -> Race:
 
 
 _ = functools.partial
+# These are part of `make bench` itself. Their sizes differ from those below, on purpose.
+MAIN: dict[str, Callable[[], Race]] = {
+    "small_network": _(layers, [30, 48, 48, 1], 4000, 1, 1200, batch_size=48),
+    "large_network": _(layers, [10, 500, 500, 1], 200, 1, 60),
+    "transformer": _(transformer, 25_000, 400, 12),
+    "short_runs": _(valley, 2, 80_000, 120),
+}
 CASES: dict[str, Callable[[], Race]] = {
     "1 run, 2 parameters, 1,000 steps": _(valley, 2, 1, 1000),
     "10 runs, 2 parameters, 10,000 steps": _(valley, 2, 10, 10_000),
@@ -101,6 +117,7 @@ CASES: dict[str, Callable[[], Race]] = {
     "network, batches of 64, 16 runs": _(layers, [20, 64, 64, 1], 5000, 16, 200, batch_size=64),
     "network, 270,000 parameters, 1 run": _(layers, [16, 512, 512, 1], 256, 1, 50),
     "network, 20 layers, 8 runs": _(layers, [16] * 20 + [1], 100, 8, 200),
+    "transformer, 1,200 rows, 1 run": _(transformer, 1200, 400, 12),
     "100 leaves, 8 runs": _(leaves, 100, 8, 1000),
     "Optax's Lion, 3,000 runs": _(valley, 4, 3000, 1000, wrapped="lion"),
     "Optax's LAMB, network, 8 runs": _(layers, [8, 32, 1], 300, 8, 300, wrapped="lamb"),

@@ -23,6 +23,16 @@ def on_host(
     return call
 
 
+def one_trace(loss: Callable[..., Any], *arguments: Any, dtype: str = "float64") -> Callable[[], Any]:
+    """What it costs to look at a loss afresh, as gdlab does on each call and the peer does not."""
+
+    def call() -> Any:
+        with jax.enable_x64(dtype == "float64"):
+            return jax.make_jaxpr(lambda *given: loss(*given))(*arguments)
+
+    return call
+
+
 def descent(
     loss: Callable[..., Any], factory: Callable[..., Any], steps: int, curve: bool = False
 ) -> Callable[..., Any]:

@@ -17,6 +17,7 @@ import gdlab as gd
 
 SECONDS_EACH = 3
 MOST_REPEATS = 41
+ONE_TRACE = "one trace of the loss"
 
 
 @dataclass

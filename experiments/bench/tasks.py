@@ -14,7 +14,7 @@ import pandas as pd
 
 import gdlab as gd
 from experiments.bench import expert
-from experiments.bench.race import Race
+from experiments.bench.race import ONE_TRACE, Race
 from gdlab import cli
 
 SCRIPT = """
@@ -55,8 +55,12 @@ def verb(arguments: str) -> Race:
 
 
 def short_run() -> Race:
-    """A warm `minimize` of 50 steps, its verdict included."""
-    return Race(lambda: gd.minimize(gd.problems.rosenbrock(), gd.Adam(0.1), steps=50))
+    """A warm `minimize` of 50 steps of a user's loss, its verdict included."""
+    start = np.array([-1.2, 1.0])
+    return Race(
+        lambda: gd.minimize(gd.Problem(expert.rosenbrock, start), gd.Adam(0.1), steps=50),
+        also={ONE_TRACE: expert.one_trace(expert.rosenbrock, start)},
+    )
 
 
 def read() -> Race:

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from operator import eq, ge, gt, le, lt
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from gdlab.cli import values
@@ -73,7 +72,7 @@ def condition(text: str, problem: Problem) -> Callable[[Any], Any]:
         raise unknown_name("parameter", name, labels)
 
     def until(parameters: Any) -> Any:
-        x = problem.layout.flatten(parameters, jnp)
+        x = problem.layout.flatten(parameters)
         by_name = {name: x[labels.index(name)] for name in used}
         return _COMPARISONS[parts[1]](left(by_name), right(by_name))
 

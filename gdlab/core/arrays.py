@@ -1,11 +1,93 @@
-"""NumPy arrays that JAX can use where they lie, without a copy."""
+"""A problem's rows: checked, copied, and in a run's precision."""
 
+import contextlib
 import math
+from collections.abc import Sequence
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-ALIGNMENT = 64  # Bytes.
+from gdlab.errors import InputError
+
+Rows = tuple[Any, ...]
+
+ALIGNMENT = 64  # Bytes. JAX uses a NumPy array where it lies, without a copy, if it is so aligned.
+KEPT_ON_DEVICE_FROM = 1024  # Fewer numbers are quicker to send with each call.
+
+
+def precision(dtype: Any) -> contextlib.AbstractContextManager[Any]:
+    """The context in which JAX computes in `dtype`. It holds for this thread alone."""
+    return jax.enable_x64(np.dtype(dtype) == np.float64)
+
+
+def as_rows(data: Any, what: str) -> Rows:
+    if data is None:
+        return ()
+    is_several = isinstance(data, tuple) or (
+        isinstance(data, list) and all(hasattr(item, "shape") for item in data)
+    )
+    given = tuple(data) if is_several else (data,)
+    if any(map(np.ma.is_masked, jax.tree.leaves(given, is_leaf=_is_list))):
+        raise InputError(f"`{what}` has masked values. Leave out their rows, or fill them.")
+    try:
+        rows = jax.tree.map(_as_array, given, is_leaf=_is_list)
+    except ValueError as error:
+        raise InputError(f"`{what}` has rows of unequal lengths.") from error
+    arrays = jax.tree.leaves(rows)
+    if any(array.ndim == 0 or array.dtype.kind not in "biufcV" for array in arrays):
+        raise InputError(f"`{what}` must hold arrays of numbers, with a row for each example.")
+    lengths = [len(array) for array in arrays]
+    if len(set(lengths)) > 1:
+        listed = " and ".join(map(str, lengths))
+        raise InputError(f"The arrays in `{what}` have unequal lengths: {listed} rows.")
+    if not any(lengths):
+        raise InputError(f"`{what}` has no rows.")
+    return rows
+
+
+def count_rows(rows: Rows) -> int:
+    return len(jax.tree.leaves(rows)[0]) if rows else 0
+
+
+def cast(rows: Rows, bits: Sequence[int]) -> Rows:
+    """The rows for parameters of these widths: floats are no narrower than all, nor wider.
+
+    Parameters of half precision narrow them only to float32, as JAX itself would.
+    """
+
+    def convert(array: np.ndarray) -> np.ndarray:
+        target = array.dtype
+        if jnp.issubdtype(target, jnp.inexact):
+            own = jnp.finfo(target).bits
+            if (width := min(max(own, bits[0]), max(bits[-1], 32))) != own:
+                target = np.dtype(f"complex{2 * width}" if target.kind == "c" else f"float{width}")
+        # A slice is a new object, for which JAX has cached no conversion.
+        return array.astype(jax.dtypes.canonicalize_dtype(target), copy=False)[:]
+
+    return jax.tree.map(convert, rows)
+
+
+def needs_64_bits(array: np.ndarray) -> bool:
+    """Whether it holds whole numbers that JAX's 32-bit mode would wrap around."""
+    if array.dtype.kind not in "iu" or array.itemsize < 8 or not array.size:
+        return False
+    limits = np.iinfo(np.int32 if array.dtype.kind == "i" else np.uint32)
+    return bool(array.min() < limits.min or array.max() > limits.max)
+
+
+def on_device(tree: Any) -> Any:
+    is_large = sum(leaf.size for leaf in jax.tree.leaves(tree)) >= KEPT_ON_DEVICE_FROM
+    return jax.device_put(tree, may_alias=True) if is_large else tree
+
+
+def private_copy(array: np.ndarray) -> np.ndarray:
+    """One that no later edit reaches."""
+    copy = aligned_empty(array.shape, array.dtype)
+    copy[...] = array
+    copy.flags.writeable = False
+    return copy
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
@@ -13,3 +95,11 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     memory = np.empty(size + ALIGNMENT, np.uint8)
     first = -memory.ctypes.data % ALIGNMENT
     return memory[first : first + size].view(dtype).reshape(shape)
+
+
+def _is_list(node: Any) -> bool:
+    return isinstance(node, list)
+
+
+def _as_array(leaf: Any) -> Any:
+    return leaf if isinstance(leaf, jax.core.Tracer) else np.asarray(leaf)

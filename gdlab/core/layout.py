@@ -1,91 +1,145 @@
-"""The map between a user's parameters, any pytree, and the flat vector that the engine moves."""
+"""Which leaves of a user's parameters are trained, in which types, and at which coordinates."""
 
+import copy
+import functools
 import itertools
-import math
-from collections.abc import Hashable
-from numbers import Real
-from typing import Any
+from numbers import Complex
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from gdlab.errors import InputError
+from gdlab.optimizers.vectors import Tree, numbers_in, to_leaves, to_vector
 
 
 class Layout:
-    """Where each floating-point leaf lies in the vector. Every other leaf stays fixed."""
+    """The floating-point and complex leaves are trained. Every other leaf stays fixed.
+
+    Steps are taken on the leaves. Curvature, tables and figures need coordinates, so a point is
+    also a vector of `size` real numbers of type `dtype`, which holds every leaf exactly.
+    """
 
     def __init__(self, parameters: Any) -> None:
+        arrays = [leaf for leaf in jax.tree.leaves(parameters) if _is_array(leaf, jnp.inexact)]
+        is_narrow = arrays and all(jnp.finfo(leaf.dtype).bits <= 32 for leaf in arrays)
+        self.dtype = np.dtype(np.float32 if is_narrow else np.float64)
         self.treedef: Any
-        with_paths, self.treedef = jax.tree.flatten_with_path(_with_floats(parameters))
-        leaves = [leaf for _, leaf in with_paths]
-        self.moving = [i for i, leaf in enumerate(leaves) if _is_array(leaf, jnp.floating)] or [
+        with_paths, self.treedef = jax.tree.flatten_with_path(_with_arrays(parameters, self.dtype))
+        self._key_paths, leaves = [path for path, _ in with_paths], [a for _, a in with_paths]
+        self.moving = [i for i, leaf in enumerate(leaves) if _is_array(leaf, jnp.inexact)] or [
             i for i, leaf in enumerate(leaves) if _is_number(leaf) or _is_array(leaf, jnp.integer)
         ]
         self.shapes = [np.shape(leaves[i]) for i in self.moving]
-        self.offsets = [0, *itertools.accumulate(map(math.prod, self.shapes))]
+        self.dtypes = [
+            leaves[i].dtype if _is_array(leaves[i], jnp.inexact) else self.dtype
+            for i in self.moving
+        ]
+        self.offsets = [0, *itertools.accumulate(map(numbers_in, self.shapes, self.dtypes))]
         self.size = self.offsets[-1]
         if not self.size:
             raise InputError(f"The start holds no numbers to optimise: {parameters!r:.60}")
-        self.paths = [
-            jax.tree_util.keystr(with_paths[i][0], simple=True, separator="/") or "x"
-            for i in self.moving
-        ]
-        narrow = all(
-            _is_array(leaves[i], jnp.floating) and leaves[i].itemsize <= 4 for i in self.moving
-        )
-        self.dtype = np.dtype(np.float32 if narrow else np.float64)
         moving = set(self.moving)
-        self.fixed = [None if i in moving else leaf for i, leaf in enumerate(leaves)]
+        self.fixed = [
+            None if i in moving else leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+            for i, leaf in enumerate(leaves)
+        ]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Layout) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash((self.size, len(self.moving), self.dtype))
+
+    def _key(self) -> Any:
+        return self.treedef, self.moving, self.shapes, self.dtypes, self.dtype
+
+    @functools.cached_property
+    def paths(self) -> list[str]:
+        """The name of each trained leaf, such as `layers/0/bias`."""
+        paths = (self._key_paths[i] for i in self.moving)
+        return [jax.tree_util.keystr(path, simple=True, separator="/") or "x" for path in paths]
 
     @property
-    def key(self) -> Hashable:
-        return self.treedef, tuple(self.moving), tuple(self.shapes)
+    def precision(self) -> str:
+        return ", ".join(sorted({dtype.name for dtype in self.dtypes}))
 
-    def flatten(self, parameters: Any, xp: Any = np) -> Any:
+    @property
+    def bits(self) -> list[int]:
+        """The widths of the leaves' real numbers, rising."""
+        return sorted(jnp.finfo(dtype).bits for dtype in set(self.dtypes))
+
+    def cast(self, dtype: Any) -> Self:
+        """With every leaf in this precision."""
+        cast = self.with_coordinates(dtype)
+        wider = np.promote_types(dtype, np.complex64)
+        cast.dtypes = [wider if own.kind == "c" else cast.dtype for own in self.dtypes]
+        return cast
+
+    def with_coordinates(self, dtype: Any) -> Self:
+        changed = copy.copy(self)
+        changed.dtype = np.dtype(dtype)
+        return changed
+
+    def flatten(self, parameters: Any) -> Any:
         """The vector for parameters of this layout; a plain list of all the numbers will do."""
-        leaves, treedef = jax.tree.flatten(_with_floats(parameters))
+        leaves, treedef = jax.tree.flatten(_with_arrays(parameters, np.dtype(float)))
         if len(leaves) == len(self.fixed):
             if self.treedef != treedef and isinstance(parameters, dict):
                 raise InputError(f"A start must have the entries {', '.join(self.paths)}.")
             leaves = [leaves[i] for i in self.moving]
         if not all(_is_number(leaf) or _is_array(leaf, jnp.number) for leaf in leaves):
             raise InputError(f"A start must hold numbers, not {parameters!r:.60}.")
-        size = sum(np.size(leaf) for leaf in leaves)
-        if size != self.size:
-            raise InputError(f"A start has {size} numbers, but the problem has {self.size}.")
-        return xp.concatenate([xp.ravel(leaf) for leaf in leaves])
+        if not any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+            leaves = [np.asarray(leaf) for leaf in leaves]
+        if [
+            np.shape(leaf) for leaf in leaves
+        ] == self.shapes:  # A real number suits a complex leaf.
+            pairs = zip(leaves, self.dtypes, strict=True)
+            leaves = [leaf + 0j if dtype.kind == "c" else leaf for leaf, dtype in pairs]
+        vector = to_vector(leaves, float)
+        if len(vector) != self.size:
+            raise InputError(f"A start has {len(vector)} numbers, but the problem has {self.size}.")
+        return vector
 
     def split(self, vector: Any) -> list[Any]:
-        """The moving leaves. Leading axes of `vector`, for runs or steps, are kept."""
-        if len(self.shapes) == 1:
-            pieces = [vector]
-        else:
-            split = np.split if isinstance(vector, np.ndarray) else jnp.split
-            pieces = split(vector, self.offsets[1:-1], axis=-1)
-        leaves = [
-            piece.reshape(vector.shape[:-1] + shape)
-            for piece, shape in zip(pieces, self.shapes, strict=True)
-        ]
-        return [leaf[()] if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
+        """The trained leaves. Leading axes of `vector`, for runs or steps, are kept."""
+        return to_leaves(vector, self.shapes, self.dtypes)
 
-    def unflatten(self, vector: Any, fixed: bool = True) -> Any:
-        """The parameters; with `fixed=False`, None stands in for the leaves that do not move."""
+    def merge(self, trained: Tree, fixed: bool = True) -> Any:
+        """The parameters with these trained leaves; with `fixed=False`, None for the rest."""
         leaves = list(self.fixed) if fixed else [None] * len(self.fixed)
-        for index, leaf in zip(self.moving, self.split(vector), strict=True):
+        for index, leaf in zip(self.moving, jax.tree.leaves(trained), strict=True):
             leaves[index] = leaf
         return self.treedef.unflatten(leaves)
 
+    def unflatten(self, vector: Any) -> Any:
+        return self.merge(self.split(vector))
+
+    def rounded(self, points: np.ndarray) -> np.ndarray:
+        """A copy of some rows of coordinates in `dtype`, as their leaves' own types hold them."""
+        points = points.astype(self.dtype)
+        for dtype, (first, end) in zip(self.dtypes, itertools.pairwise(self.offsets), strict=True):
+            if (own := jnp.finfo(dtype).dtype) != self.dtype:
+                points[:, first:end] = points[:, first:end].astype(own)
+        return points
+
+    def leaf_shapes(self) -> list[jax.ShapeDtypeStruct]:
+        return list(map(jax.ShapeDtypeStruct, self.shapes, self.dtypes))
+
     def label(self, position: int) -> str:
-        """The name of one number of the vector, such as `layers/0/bias[3]`."""
+        """The name of one coordinate, such as `layers/0/bias[3]`."""
         leaf = int(np.searchsorted(self.offsets, position, side="right")) - 1
-        index = np.unravel_index(position - self.offsets[leaf], self.shapes[leaf])
-        return self.paths[leaf] + (f"[{', '.join(map(str, index))}]" if index else "")
+        place, part = position - self.offsets[leaf], ""
+        if self.dtypes[leaf].kind == "c":
+            place, part = place // 2, (".real", ".imag")[place % 2]
+        index = np.unravel_index(place, self.shapes[leaf])
+        return self.paths[leaf] + (f"[{', '.join(map(str, index))}]" if index else "") + part
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool)
+    return isinstance(value, Complex) and not isinstance(value, bool)
 
 
 def _is_array(value: Any, kind: Any) -> bool:
@@ -99,15 +153,16 @@ def _is_number_list(value: Any) -> bool:
     )  # fmt: skip
 
 
-def _with_floats(tree: Any) -> Any:
-    """Plain numbers in plain containers as arrays. In a module, they are its settings."""
-    if isinstance(tree, np.floating):
+def _with_arrays(tree: Any, dtype: np.dtype) -> Any:
+    """Plain numbers in plain containers as arrays of `dtype`. In a module, they are settings."""
+    if isinstance(tree, np.inexact):
         return tree
     if _is_number(tree) or _is_number_list(tree) or type(tree).__name__ == "Series":
         try:
-            return np.array(tree, dtype=np.float64)
+            return np.array(tree, np.promote_types(dtype, "F") if np.iscomplexobj(tree) else dtype)
         except ValueError:
-            return [_with_floats(item) for item in tree]
+            return [_with_arrays(item, dtype) for item in tree]
     if isinstance(tree, dict | list | tuple):
-        return jax.tree.map(_with_floats, tree, is_leaf=lambda node: node is not tree)
+        children = functools.partial(_with_arrays, dtype=dtype)
+        return jax.tree.map(children, tree, is_leaf=lambda node: node is not tree)
     return tree

@@ -1,111 +1,110 @@
-"""A problem as it stands now, traced in one precision, ready to be a jitted function's argument."""
+"""A frozen problem's loss over all of some rows, with nothing random: the score of a point."""
 
+import dataclasses
 import functools
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from gdlab.core.problem import Problem, Rows
-from gdlab.core.tracing import Traced, recipe_of, shapes_of, trace
-from gdlab.memo import once
+from gdlab.core.arrays import Rows, cast, count_rows, on_device, precision
+from gdlab.core.layout import Layout
+from gdlab.core.problem import Problem
+from gdlab.optimizers.vectors import Tree
+from gdlab.tracing.traces import Traced, with_given_gradient
 
 BLOCK_FOOTPRINT = 2**18  # Numbers computed for one block of rows: about the size of a cache.
-BLOCKED_FROM = {True: 2**22, False: 2**26}  # By whether the loss is one of gdlab's own.
-
-
-def precision(dtype: Any) -> Any:
-    """The context in which JAX computes in `dtype`. It holds for this thread alone."""
-    return jax.enable_x64(np.dtype(dtype) == np.float64)
-
-
-def cast(rows: Rows, dtype: Any) -> Rows:
-    def convert(array: np.ndarray) -> np.ndarray:
-        is_float = jnp.issubdtype(array.dtype, jnp.floating)
-        target = dtype if is_float else jax.dtypes.canonicalize_dtype(array.dtype)
-        # A view is a new object, for which JAX has cached no conversion.
-        return array.astype(target, copy=False).view()
-
-    return jax.tree.map(convert, rows)
-
-
-def trace_loss(problem: Problem, rows: Rows, dtype: Any, count: int, noisy: bool) -> Traced:
-    """The loss on `count` such rows, as `f(x, rows)` or, if noisy, `f(x, rows, key)`."""
-    x = jax.ShapeDtypeStruct((problem.layout.size,), dtype)
-    batch = jax.tree.map(lambda a: jax.ShapeDtypeStruct((count, *a.shape[1:]), a.dtype), rows)
-    key = [shapes_of(jax.random.key(0))] if noisy else []
-    make = functools.partial(trace, problem.evaluate, x, batch, *key)
-    if recipe := recipe_of(problem.loss):
-        return once((recipe, problem.layout.key, x, *jax.tree.leaves(batch), noisy), make)
-    return make()
+BLOCKED_FROM = 2**22  # Where gdlab's own models are taken a block at a time.
+FEWEST_ROWS_IN_BLOCK = 256
 
 
 @jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Objective:
-    """The loss over all of some rows, with nothing random: `objective(x)`."""
+    """`objective.at(leaves)`, or `objective(x)` at a point's coordinates.
+
+    `loss` takes a batch of `size` rows, and `last_loss` those that are left over.
+    """
 
     loss: Traced
+    last_loss: Traced | None
     rows: Rows
+    layout: Layout = dataclasses.field(metadata={"static": True})
+    size: int = dataclasses.field(metadata={"static": True})
 
     @classmethod
-    def of(cls, problem: Problem, rows: Rows, dtype: Any, is_mean: bool = False) -> "Objective":
-        """`is_mean` says that the user relies on the loss being a mean, by using minibatches."""
-        with precision(dtype):
-            rows = cast(rows, dtype)
-            count = len(jax.tree.leaves(rows)[0]) if rows else 0
-            loss = trace_loss(problem, rows, dtype, count, noisy=False)
-            footprint = loss.graph.footprint
-            if (problem.rowwise or is_mean) and footprint > BLOCKED_FROM[problem.rowwise]:
-                block = max(256, count * BLOCK_FOOTPRINT // footprint)
-                if count > 2 * block:
-                    x = jax.ShapeDtypeStruct((problem.layout.size,), dtype)
-                    in_blocks = functools.partial(_mean_in_blocks, problem, count, block)
-                    loss = trace(in_blocks, x, shapes_of(rows))
-            return cls(loss, rows)
+    def of(cls, problem: Problem, rows: Rows, batch_size: int | None = None) -> "Objective":
+        """A user's loss is taken in batches of the run's size, since its rows may interact."""
+        layout, count = problem.layout, count_rows(rows)
+        with precision(layout.dtype):
+            rows, size = cast(rows, layout.bits), min(batch_size or count, count)
+            if problem.rowwise:
+                footprint = problem.traced(rows, count).graph.footprint
+                block = max(FEWEST_ROWS_IN_BLOCK, count * BLOCK_FOOTPRINT // footprint)
+                size = block if footprint > BLOCKED_FROM and count > 2 * block else count
+            loss, left_over = problem.traced(rows, size), count % size if size else 0
+            last_loss = problem.traced(rows, left_over) if left_over else None
+            return on_device(cls(loss, last_loss, rows, layout, size))
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        return self.loss(x, self.rows)
+        return self.at(self.layout.split(x))
+
+    def at(self, params: Tree) -> jax.Array:
+        if self._batches == 1 and self.last_loss is None:
+            return self.loss(params, self.rows)
+        # So that the gradient too needs the memory of one block alone.
+        value, both = (functools.partial(_mean, way) for way in (lambda f: f, jax.value_and_grad))
+        return with_given_gradient(value, both, params, self)
 
     @property
     def footprint(self) -> int:
-        return self.loss.graph.footprint
+        return self.loss.graph.footprint * self._batches_in_block
 
     @property
     def numbers_read(self) -> int:
         """Its rows, and the arrays that the loss closes over."""
-        return sum(array.size for array in jax.tree.leaves(self))
+        return sum(array.size for array in jax.tree.leaves((self.rows, self.loss.constants)))
 
     @property
     def work(self) -> int:
         """The numbers that one evaluation computes or reads."""
-        return self.loss.graph.work + self.numbers_read
+        return self.loss.graph.work * self._batches + self.numbers_read
+
+    @property
+    def _batches(self) -> int:
+        return count_rows(self.rows) // self.size if self.size else 1
+
+    @property
+    def _batches_in_block(self) -> int:
+        return min(self._batches, max(1, BLOCK_FOOTPRINT // self.loss.graph.footprint))
 
 
-def _mean_in_blocks(problem: Problem, count: int, block: int, x: Any, rows: Rows) -> jax.Array:
-    """The mean over many rows, with the memory of one block, in the gradient too."""
-    whole_blocks, rest = divmod(count, block)
+def _mean(way: Callable[..., Any], params: Tree, objective: Objective) -> Any:
+    """The mean over rows of `way(loss)`, a block of whole batches at a time."""
+    rows, size, batches = objective.rows, objective.size, objective._batches
+    count, at_once = count_rows(rows), objective._batches_in_block
 
-    def mean(function: Any, x: Any, rows: Rows) -> Any:
-        def part(first: Any, size: int) -> Any:
-            some = jax.tree.map(lambda a: jax.lax.dynamic_slice_in_dim(a, first, size), rows)
-            return jax.tree.map(lambda value: value * (size / count), function(x, some))
+    def block_loss(params: Tree, index: Any) -> jax.Array:
+        # The last block steps back to fit, and gives no weight to the batches that it repeats.
+        first = jnp.minimum(index * at_once, batches - at_once)
+        block = jax.tree.map(
+            lambda a: jax.lax.dynamic_slice_in_dim(a, first * size, at_once * size), rows
+        )
+        if at_once == 1:
+            return objective.loss(params, block) * (size / count)
+        block = jax.tree.map(lambda a: a.reshape(at_once, size, *a.shape[1:]), block)
+        losses = jax.vmap(objective.loss, (None, 0))(params, block)
+        is_new = first + jnp.arange(at_once) >= index * at_once
+        return jnp.sum(jnp.where(is_new, losses, 0)) * (size / count)
 
-        def add_block(index: Any, total: Any) -> Any:
-            return jax.tree.map(jnp.add, total, part(rest + index * block, block))
+    def add(total: Any, part: Any) -> Any:
+        return jax.tree.map(jnp.add, total, part)
 
-        first_size = rest or block
-        return jax.lax.fori_loop(0 if rest else 1, whole_blocks, add_block, part(0, first_size))
-
-    @jax.custom_jvp
-    def loss(x: Any, rows: Rows) -> jax.Array:
-        return mean(problem.evaluate, x, rows)
-
-    @loss.defjvp
-    def _(primals: Any, tangents: Any) -> Any:
-        value, gradient = mean(jax.value_and_grad(problem.evaluate), *primals)
-        return value, gradient @ tangents[0]
-
-    return loss(x, rows)
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(way(block_loss), params, 0))
+    blocks = -(-batches // at_once)
+    total = jax.lax.fori_loop(0, blocks, lambda i, t: add(t, way(block_loss)(params, i)), blank)
+    if (last_loss := objective.last_loss) is None:
+        return total
+    last_rows, share = jax.tree.map(lambda a: a[batches * size :], rows), count % size / count
+    return add(total, way(lambda params: last_loss(params, last_rows) * share)(params))

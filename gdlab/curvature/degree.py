@@ -29,7 +29,8 @@ def is_quadratic(objective: Objective) -> bool:
     """True only where the Hessian is certain to be the same at every point."""
     jaxpr = objective.loss.graph.jaxpr.jaxpr
     degrees = [0.0] * len(jaxpr.invars)
-    degrees[len(objective.loss.constants)] = 1
+    first, leaves = len(objective.loss.constants), len(objective.layout.shapes)
+    degrees[first : first + leaves] = [1.0] * leaves
     return _degrees(jaxpr, degrees)[0] <= 2
 
 

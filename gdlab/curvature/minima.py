@@ -6,7 +6,7 @@ import numpy as np
 
 from gdlab.core.objective import Objective
 from gdlab.curvature.large import judge_large
-from gdlab.curvature.newton import Points, dot
+from gdlab.curvature.newton import Points, dot, scatter
 from gdlab.curvature.probe import Probe
 from gdlab.curvature.quadratic import Bowl
 from gdlab.curvature.screening import plain_plateaus, plain_slopes
@@ -92,18 +92,24 @@ def _judge(
 def _check_vanished(
     probe: Probe, x: np.ndarray, x0: np.ndarray, loss: np.ndarray, accept: float, verdicts: Verdicts
 ) -> None:
-    """A parameter that is tiny beside its start may still make nearly all of the loss, and so hide
-    a slope in the others. The point must then be a minimum with that parameter at zero too."""
+    """A parameter that is tiny beside its start was measured against that. But it may still count.
+
+    If it makes nearly all of the loss, it hides any slope in the others, so the point must be a
+    minimum without it too. If the loss needs it, it must be right by its own size.
+    """
     vanished = (x != 0) & (np.abs(x) <= accept * np.abs(x0))
     rows = np.flatnonzero((verdicts.shape == Shape.MINIMUM) & vanished.any(axis=1))
-    if rows.size:
-        zeroed = np.where(vanished[rows], 0, x[rows])
-        left = np.abs(probe(zeroed).loss)
-        hides = (left > 0) & (left < probe.eps * np.abs(loss[rows]))
-        if hides.any():
-            rows, start = rows[hides], np.where(vanished[rows], 0, x0[rows])[hides]
-            again = _judge(probe, zeroed[hides], start, accept, None)
-            verdicts.refuse(rows[again.shape != Shape.MINIMUM], Shape.SLOPE)
+    if not rows.size:
+        return
+    x, loss, start = x[rows], loss[rows], np.where(vanished, 0, x0)[rows]
+    zeroed, jostled = np.where(vanished[rows], 0, x), x * (1 + 4 * accept * scatter(1, x.shape[1]))
+    without, nearby = probe(np.stack([zeroed, jostled])).loss
+    hides = (without != 0) & (np.abs(without) < probe.eps * np.abs(loss))
+    is_needed = without - loss > 64 * np.maximum(np.abs(nearby - loss), probe.eps * np.abs(loss))
+    if (doubted := hides | is_needed).any():
+        points = np.where(hides[:, None], zeroed, x)[doubted]
+        again = _judge(probe, points, start[doubted], accept, None)
+        verdicts.refuse(rows[doubted][again.shape != Shape.MINIMUM], Shape.SLOPE)
 
 
 def _judge_screened(probe: Probe, points: Points) -> Verdicts:

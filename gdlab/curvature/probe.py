@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gdlab.core.objective import Objective, precision
+from gdlab.core.arrays import precision
+from gdlab.core.objective import Objective
 
 NUMBERS_A_CALL = 2**19  # What one call computes, so that it stays near the cache.
 CHEAP = 2**11
-KEPT_ON_DEVICE_FROM = 2**14
 
 
 class Probed(NamedTuple):
@@ -26,13 +26,10 @@ class Probe:
         self.dtype = np.dtype("float32" if x.dtype == np.float32 else "float64")
         self.eps = float(np.finfo(self.dtype).eps)
         computed = objective.footprint + x.shape[-1]
-        self.cost = computed + objective.numbers_read
+        self.cost = objective.work + x.shape[-1]
         # Two batch sizes, since each is compiled. Padding the small one must cost next to nothing.
         large = min(NUMBERS_A_CALL // computed, max(32, 8 * NUMBERS_A_CALL // self.cost), 2048)
         self._sizes = 32 if self.cost <= CHEAP else 1, max(large, 1)
-        if self.cost > KEPT_ON_DEVICE_FROM:
-            with precision(self.dtype):
-                objective = jax.device_put(objective)
         self._objective = objective
 
     def __call__(self, points: np.ndarray, directions: np.ndarray | float = 0.0) -> Probed:

@@ -7,7 +7,8 @@ import jax
 import numpy as np
 
 from gdlab import curvature, execute
-from gdlab.core.objective import Objective, precision
+from gdlab.core.arrays import precision
+from gdlab.core.objective import Objective
 from gdlab.diagnosis.changes import Changes
 from gdlab.diagnosis.trials import ALLOWANCE_WORK, Trial, Trials
 from gdlab.execute import Status

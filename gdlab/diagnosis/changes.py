@@ -3,12 +3,10 @@
 Every trial is made by `apply`, so the changes that a diagnosis reports are exactly those it ran.
 """
 
-import copy
 import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -42,7 +40,7 @@ def apply(job: execute.Job, changes: Changes) -> execute.Job:
         problem = _with_penalty(problem, changes["l2"])
     if "drop_rows" in changes:
         kept = np.delete(np.arange(problem.rows), changes["drop_rows"])
-        problem = _with_rows(problem, kept)
+        problem = problem.on_rows(kept)
         if settings.batches is not None:  # The next row stands in for one that is dropped.
             settings = settings.replace(batches=np.searchsorted(kept, settings.batches) % len(kept))
     if "start" in changes:
@@ -127,20 +125,10 @@ def _changed_optimizer(optimizer: Optimizer, changes: Changes) -> Optimizer:
 def _with_penalty(problem: Problem, l2: float) -> Problem:
     if isinstance(problem, Model):
         return problem.replace(l2=l2)
+    original = problem.snapshot.unchanged()
 
     def loss(params: Any, *rows: Any, **key: Any) -> Any:
-        squares = jnp.sum(problem.layout.flatten(params, jnp) ** 2)
-        return problem.loss(params, *rows, **key) + l2 / 2 * squares
+        squares = jnp.sum(problem.layout.flatten(params) ** 2)
+        return original(params, *rows, **key) + l2 / 2 * squares
 
-    penalised = copy.copy(problem)
-    penalised.loss = loss
-    return penalised
-
-
-def _with_rows(problem: Problem, kept: np.ndarray) -> Problem:
-    data = jax.tree.map(lambda array: array[kept], problem.data)
-    if isinstance(problem, Model):
-        return problem.replace(data=data)
-    shorter = copy.copy(problem)
-    shorter.data = data
-    return shorter
+    return problem.changed(loss=loss, source=None)

@@ -11,9 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
 
-from gdlab.core.problem import Rows
-from gdlab.core.tracing import LIBRARY_FOLDERS
-from gdlab.problems import Problem
+from gdlab.core.arrays import cast, precision
+from gdlab.core.batches import step_key
+from gdlab.execute import Job
+from gdlab.tracing.graphs import LIBRARY_FOLDERS
 
 NAMES = {
     "div": "a division", "mul": "a product", "add": "a sum", "sub": "a difference",
@@ -37,19 +38,23 @@ class Operation:
     leaves: list[int]
 
 
-def first_not_finite(
-    problem: Problem, x: np.ndarray, rows: Rows, key: Any, loops: bool
-) -> Operation | None:
+def first_not_finite(job: Job, x: np.ndarray, step: int, loops: bool) -> Operation | None:
     """Where the loss stops being finite or, if it does not, where its gradient does.
 
     Inner `jit` calls are opened up, unless the loss has `loops`, which that would unroll.
     """
-    with jax.disable_jit(not loops):
-        closed = jax.make_jaxpr(lambda *args: problem.evaluate(*args))(x, rows, key)
-    jaxpr, inputs = closed.jaxpr, [*closed.consts, *jax.tree.leaves((x, rows, key))]
-    distances = _distances(jaxpr, len(problem.layout.paths))
-    flags = jax.jit(functools.partial(_finite_flags, jaxpr, distances))(inputs)
-    takes, gives, gives_nan, passes_back = jax.device_get(flags)
+    problem, indices = job.problem, job.batch(step)
+    rows = problem.data if indices is None else problem.on_rows(indices).data
+    problem = problem.changed(loss=problem.snapshot.unchanged())
+    with precision(job.dtype):
+        key = step_key(np.uint32(job.settings.seed), step) if problem.takes_key else None
+        arguments = problem.layout.split(x), cast(rows, problem.layout.bits), key
+        with jax.disable_jit(not loops):
+            closed = jax.make_jaxpr(lambda *args: problem.loss_at(*args))(*arguments)
+        jaxpr, inputs = closed.jaxpr, [*closed.consts, *jax.tree.leaves(arguments)]
+        distances = _distances(jaxpr, len(problem.layout.paths))
+        flags = jax.jit(functools.partial(_finite_flags, jaxpr, distances))(inputs)
+        takes, gives, gives_nan, passes_back = jax.device_get(flags)
 
     def operation(index: int, is_its_fault: bool = True) -> Operation:
         equation = jaxpr.eqns[index]
@@ -79,7 +84,7 @@ def _variables(atoms: Any) -> list[Any]:
 
 
 def _is_float(value: Any) -> bool:
-    return jnp.issubdtype(jnp.result_type(value), jnp.floating)
+    return jnp.issubdtype(jnp.result_type(value), jnp.inexact)
 
 
 def _is_finite(*values: Any) -> jax.Array:
@@ -88,13 +93,9 @@ def _is_finite(*values: Any) -> jax.Array:
 
 def _distances(jaxpr: Any, leaves: int) -> dict[Any, dict[int, int]]:
     """For each variable that depends on parameters: how many operations lie back to each leaf."""
-    x = jaxpr.invars[0]
-    distances = {x: {0: 0}}
+    distances = {var: {leaf: 0} for leaf, var in enumerate(jaxpr.invars[:leaves])}
     for equation in jaxpr.eqns:
         inputs = _variables(equation.invars)
-        if leaves > 1 and x in inputs:  # The layout cuts the vector into its leaves.
-            distances |= {var: {leaf: 0} for leaf, var in enumerate(equation.outvars)}
-            continue
         merged: dict[int, int] = {}
         for var in inputs:
             for leaf, distance in distances.get(var, {}).items():
@@ -149,7 +150,9 @@ def _place(equation: Any) -> str:
     """The line of the user's own code that the equation came from."""
     for frame in getattr(equation.source_info.traceback, "frames", ()):
         if frame.file_name.startswith(os.path.dirname(os.path.dirname(__file__))):
-            if frame.function_name.endswith("evaluate"):  # Beyond this, the frames are callers.
+            if frame.function_name.endswith(
+                "Convention.call"
+            ):  # Beyond this, the frames are callers.
                 break
         elif not frame.file_name.startswith(NOT_THE_USERS):
             return f" at {os.path.basename(frame.file_name)}:{frame.line_num}"

@@ -4,15 +4,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gdlab.core.objective import cast, precision, trace_loss
-from gdlab.core.problem import Rows
-from gdlab.core.tracing import Traced
+from gdlab.core.arrays import Rows, cast, precision
 from gdlab.diagnosis.breakdown import Breakdown
 from gdlab.diagnosis.case import Case
 from gdlab.diagnosis.changes import rows_in_words
 from gdlab.diagnosis.finding import Cause, Finding
 from gdlab.execute import Status
+from gdlab.optimizers.vectors import to_vector
 from gdlab.summary import number
+from gdlab.tracing import Traced
 
 ENORMOUS = 30  # Times the size of every ordinary row.
 MOST_BAD_SHARE = 0.05
@@ -54,7 +54,7 @@ def enormous_rows(case: Case) -> Finding | None:
 
 def rows_that_break_the_loss(case: Case, breakdown: Breakdown) -> Finding | None:
     """Replay the failing batch row by row, at the start, where no step can be at fault."""
-    batch = case.job.batch(min(breakdown.step, case.job.budget - 1))
+    batch = case.job.batch(breakdown.step)
     batch = np.arange(case.problem.rows) if batch is None else np.unique(batch)
     if not len(batch) or np.logical_and(*_finite_by_row(case, batch)).all():
         return None
@@ -113,16 +113,16 @@ def _largest_value(case: Case, array: int, row: int) -> tuple[float, str]:
 def _finite_by_row(case: Case, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Whether the loss, and the gradient, of each row alone is finite at the start."""
     with precision(case.job.dtype), np.errstate(over="ignore"):
-        rows = cast(jax.tree.map(lambda a: a[indices, None], case.problem.data), case.job.dtype)
-        first = jax.tree.map(lambda a: a[0], rows)
-        loss = trace_loss(case.problem, first, case.job.dtype, 1, noisy=False)
-        return jax.device_get(_each_row(loss, case.x0, rows))
+        layout = case.problem.layout
+        rows = cast(jax.tree.map(lambda a: a[indices, None], case.problem.data), layout.bits)
+        loss = case.problem.traced(jax.tree.map(lambda a: a[0], rows), 1)
+        return jax.device_get(_each_row(loss, layout.split(case.x0), rows))
 
 
 @jax.jit
-def _each_row(loss: Traced, x: jax.Array, rows: Rows) -> tuple[jax.Array, jax.Array]:
+def _each_row(loss: Traced, params: list[jax.Array], rows: Rows) -> tuple[jax.Array, jax.Array]:
     def is_finite(row: Rows) -> tuple[jax.Array, jax.Array]:
-        value, gradient = jax.value_and_grad(loss)(x, row)
-        return jnp.isfinite(value), jnp.isfinite(gradient).all()
+        value, gradient = jax.value_and_grad(loss)(params, row)
+        return jnp.isfinite(value), jnp.isfinite(to_vector(gradient)).all()
 
     return jax.lax.map(is_finite, rows, batch_size=max(1, NUMBERS_AT_ONCE // loss.graph.footprint))

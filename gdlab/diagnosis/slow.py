@@ -144,8 +144,8 @@ def _continued(case: Case, steps: int, factor: float) -> np.ndarray:
         settings = job.settings.replace(batches=None, batch_size=job.batch_sizes[0])
         job = dataclasses.replace(job, settings=settings)
     outcome = case.trials.execute(apply(job, changes), after=case.run.outcome)
-    assert outcome.trace is not None
-    losses = outcome.trace.loss[0, outcome.trace.steps > case.run.steps].astype(float)
+    assert outcome.records is not None
+    losses = outcome.records.loss[0, outcome.records.steps > case.run.steps].astype(float)
     if outcome.status[0] == Status.DIVERGED:
         return losses[:0]
     return np.where(np.isnan(losses), outcome.loss[0], losses)  # A run that ends stays there.

@@ -114,7 +114,7 @@ def _separable(case: Case) -> Finding | None:
     scout = case.run
     if not isinstance(case.optimizer, ScaledLBFGS):
         job = apply(case.job, {"optimizer": "lbfgs"})
-        settings = type(job.settings).of({"steps": SCOUT_STEPS, "dtype": job.dtype})
+        settings = type(job.settings).of({"steps": SCOUT_STEPS, "dtype": job.settings.dtype})
         scout = Trial(
             {}, case.trials.execute(dataclasses.replace(job, settings=settings, starts=None))
         )

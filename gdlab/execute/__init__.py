@@ -1,4 +1,4 @@
-"""Many runs at once: one step function, stopping rules, batches and tiles."""
+"""Many runs, fast: grids, tiles, threads, devices, clusters and verdicts."""
 
 from gdlab.execute import progress
 from gdlab.execute.dispatch import run

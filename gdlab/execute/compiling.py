@@ -40,19 +40,32 @@ def compiled(
             if whole:
                 lowered = _as_one_function(plain).lower(*arguments)
                 if not _NEEDS_RUNTIME.search(lowered.as_text()):
-                    program = lowered.compile(_CPU_OPTIONS | {_LIBRARY_CALLS: ""})
+                    program = _compile(lowered, _CPU_OPTIONS | {_LIBRARY_CALLS: ""})
                     return lambda *arguments: program(*arguments)[0]
-            options = _CPU_OPTIONS if device.platform == "cpu" else None
-            return plain.lower(*arguments).compile(options)
+            options = _CPU_OPTIONS if device.platform == "cpu" else {}
+            return _compile(plain.lower(*arguments), options)
 
     return once((function, static, device, structure, shapes, whole), build)
+
+
+def _compile(lowered: Any, options: dict[str, Any]) -> Any:
+    """The options only make it faster, so one that this XLA refuses is left out."""
+    try:
+        return lowered.compile(options or None)
+    except jax.errors.JaxRuntimeError as error:
+        refused = [
+            n for n, value in options.items() if n in str(error) or f"'{value}'" in str(error)
+        ]
+        if not refused:
+            raise
+        return _compile(lowered, {name: options[name] for name in options.keys() - refused})
 
 
 def _as_one_function(function: Callable[..., Any]) -> Any:
     @jax.jit
     def inner(*arguments: Any) -> Any:
         # XLA aborts the process if such a function has an argument that it does not read.
-        firsts = (leaf.ravel()[:1] for leaf in jax.tree.leaves(arguments))
+        firsts = (leaf.ravel()[:1].real for leaf in jax.tree.leaves(arguments))
         return function(*arguments), jnp.concatenate([first.astype("float32") for first in firsts])
 
     return jax.jit(

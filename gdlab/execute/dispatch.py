@@ -1,8 +1,7 @@
-"""A job, cut into slabs, run on every core or device or on an executor, and put together."""
+"""A job, cut into shares, run on every core or device or on an executor, and put together."""
 
 import concurrent.futures
 import dataclasses
-import math
 import os
 import threading
 from collections.abc import Iterator
@@ -14,14 +13,11 @@ from gdlab.errors import InputError
 from gdlab.execute import progress, remote, tiles
 from gdlab.execute.job import Job
 from gdlab.execute.outcome import Outcome
-from gdlab.execute.program import Program
-from gdlab.execute.slab import Slab
-from gdlab.execute.trace import Trace, bytes_per_run
+from gdlab.execute.records import Records, bytes_per_run
+from gdlab.execute.share import Share
+from gdlab.execute.traced_job import TracedJob
 from gdlab.optimizers import FromOptax
 
-MOST_TILES_IN_SLAB = 32
-NUMBERS_IN_SLAB = 2**22
-RUNS_WORTH_SHARED_BATCHES = 8
 BYTES_BESIDE_X = 200  # For each run: its row of results, as arrays and as a table.
 POLL_SECONDS = 0.1
 
@@ -29,59 +25,59 @@ POLL_SECONDS = 0.1
 def run(job: Job, after: Outcome | None = None, *, history: bool | None = None) -> Outcome:
     """Take every run of the job to its end.
 
-    `after` is a lone run to continue, for the job's budget of further steps. A bounded history is
-    kept for a lone run, unless `history` says otherwise. On Ctrl-C, the KeyboardInterrupt carries
-    the outcome so far as `result`.
+    `after` is a lone run, with its state, to continue for the job's budget of further steps. A
+    bounded history is kept for a lone run, unless `history` says otherwise. On Ctrl-C, the
+    KeyboardInterrupt carries the outcome so far as `result`.
     """
+    first_step = 0 if after is None else int(after.steps[0])
     if after is not None:
-        job = dataclasses.replace(
-            job, settings=job.settings.replace(steps=after.steps[0] + job.budget)
-        )
-        after = None if after.state is None else after  # Then its steps are taken again.
+        job = job.with_settings(steps=first_step + job.budget)
     _refuse_if_too_large(job)
     history = job.size == 1 if history is None else history
     outcome = Outcome.before_start(job)
-    outcome.trace = Trace.blank(job, job.size, history)
+    outcome.records = Records.blank(job, job.size, history, first_step)
     executor, devices = job.settings.executor, tiles.workers()
     is_remote = not isinstance(executor, concurrent.futures.ThreadPoolExecutor | None)
-    workers = remote.slabs_wanted(executor) if is_remote else len(devices)
-    slabs: list[tuple[Slab, np.ndarray]] = []
+    workers = remote.shares_wanted(executor) if is_remote else len(devices)
+    shares: list[tuple[Share, np.ndarray]] = []
     for part, runs in _parts(job):
-        program = Program(part, 0 if after is None else int(after.steps[0]))
-        for some, width in _shares(program, workers, devices[0], is_remote, history):
-            slabs.append((Slab(program, some, width, history, after), runs[some]))
+        traced = TracedJob(part)
+        dealt = _dealt(traced, 1 if traced.is_brief and not is_remote else workers, devices[0])
+        shares += [(Share(traced, some, most, history, after), runs[some]) for some, most in dealt]
 
     try:
-        if executor is None and all(slab.program.is_brief for slab, _ in slabs):
-            for slab, runs in slabs:
-                _merge(outcome, slab.work(devices[0]), runs)
+        if executor is None and all(share.traced.is_brief for share, _ in shares):
+            for share, runs in shares:
+                _merge(outcome, share.work(devices[0]), runs)
             progress.report(1)
         else:
-            _in_parallel(outcome, slabs, devices, is_remote)
+            _in_parallel(outcome, shares, devices, is_remote)
     except KeyboardInterrupt as interrupt:
-        interrupt.result = _joined(after, outcome)  # type: ignore[attr-defined]
+        vars(interrupt)["result"] = _joined(after, outcome)
         raise
+    finally:
+        job.seal()
     return _joined(after, outcome)
 
 
 def _in_parallel(
-    outcome: Outcome, slabs: list[tuple[Slab, np.ndarray]], devices: list[Any], is_remote: bool
+    outcome: Outcome, shares: list[tuple[Share, np.ndarray]], devices: list[Any], is_remote: bool
 ) -> None:
     executor = outcome.job.settings.executor
     with concurrent.futures.ThreadPoolExecutor(len(devices), "gdlab") as threads:
         if is_remote:
-            futures = remote.submit(executor, [slab for slab, _ in slabs])
+            futures = remote.submit(executor, [share for share, _ in shares])
         else:
             submit = (executor or threads).submit
             futures = [
-                submit(slab.work, devices[i % len(devices)]) for i, (slab, _) in enumerate(slabs)
+                submit(share.work, devices[i % len(devices)]) for i, (share, _) in enumerate(shares)
             ]
-        pending = dict(zip(futures, slabs, strict=True))
+        pending = dict(zip(futures, shares, strict=True))
         try:
             _collect(outcome, pending)
         except BaseException as error:
-            for slab, _ in slabs:
-                slab.stop.set()
+            for share, _ in shares:
+                share.stop.set()
             ended = [f for f in pending if (f.done() if is_remote else not f.cancel())]
             for future in pending.keys() - ended:
                 future.cancel()
@@ -91,9 +87,9 @@ def _in_parallel(
             raise
 
 
-def _collect(outcome: Outcome, pending: dict[Any, tuple[Slab, np.ndarray]]) -> None:
-    """Merge each slab as it ends, and take it off `pending`."""
-    total = sum(len(runs) * slab.program.job.budget for slab, runs in pending.values())
+def _collect(outcome: Outcome, pending: dict[Any, tuple[Share, np.ndarray]]) -> None:
+    """Merge each share as it ends, and take it off `pending`."""
+    total = sum(len(runs) * share.traced.job.budget for share, runs in pending.values())
     changed = threading.Event()
     for future in pending:
         future.add_done_callback(lambda _: changed.set())
@@ -104,29 +100,31 @@ def _collect(outcome: Outcome, pending: dict[Any, tuple[Slab, np.ndarray]]) -> N
             _merge(outcome, future.result(), pending[future][1])
             del pending[future]
         left = sum(
-            len(r) * slab.program.job.budget - slab.steps_done for slab, r in pending.values()
+            len(r) * share.traced.job.budget - share.steps_done for share, r in pending.values()
         )
         progress.report(1 - left / max(total, 1))
 
 
 def _merge(outcome: Outcome, part: Outcome, runs: np.ndarray) -> None:
     for name, array in part.arrays.items():
-        outcome.arrays[name][runs] = array
-    if outcome.trace and part.trace:
-        outcome.trace.copy_from(part.trace, runs)
-    outcome.state = part.state if outcome.job.size == 1 else None
+        getattr(outcome, name)[runs] = array
+    if len(runs) == outcome.job.size:
+        outcome.records, outcome.state = part.records, part.state
+    elif outcome.records and part.records:
+        outcome.records.put(runs, part.records)
     outcome.seconds += part.seconds
 
 
 def _joined(earlier: Outcome | None, later: Outcome) -> Outcome:
-    if earlier is not None:
-        later.first_loss[:] = earlier.first_loss
-        later.seconds += earlier.seconds
-        if later.trace and earlier.trace:
-            own = later.trace.single(0)
-            later.trace.copy_from(earlier.trace, np.array([0]))
-            for name, array in own.arrays.items():
-                np.copyto(later.trace.arrays[name], array, where=np.isnan(later.trace.arrays[name]))
+    if earlier is None:
+        return later
+    if later.state is None:  # It was interrupted before it had anything to add.
+        return earlier
+    later.first_step_loss[:] = earlier.first_step_loss
+    later.seconds += earlier.seconds
+    if later.records and earlier.records:
+        step = int(earlier.steps[0])
+        later.records = earlier.records.followed_by(later.records, step, later.x.nbytes)
     return later
 
 
@@ -149,39 +147,25 @@ def _parts(job: Job) -> Iterator[tuple[Job, np.ndarray]]:
         if job.paired and values:  # That leaves one setting.
             values = {n: job.axes[n].item(job.positions(n, chosen[0])) for n in optimizer.axes}
         part = dataclasses.replace(job, optimizer=optimizer.bind(values), settings=settings)
-        vars(part)["start_table"] = job.start_table
         yield part, chosen
 
 
-def _shares(
-    program: Program, workers: int, device: Any, is_remote: bool, history: bool
-) -> Iterator[tuple[np.ndarray, int]]:
-    """The runs of each slab, and the width of its tiles."""
-    job = program.job
-    widest = tiles.widest(device, program.footprint, program.numbers_shared, program.operations)
-    if lockstep := program.group(device, history):
-        widest = lockstep * tiles.MOST_GROUPS_IN_TILE
-    if program.rule.searches and isinstance(job.optimizer, FromOptax):
-        widest = 1  # In lockstep, Optax's line search may never end for a run that has.
-    groups = [np.arange(job.size)]
-    seeds = len(job.axes.get("seed", [0]))
+def _dealt(traced: TracedJob, workers: int, device: Any) -> Iterator[tuple[np.ndarray, int]]:
+    """The runs of each share, and the most of them that may go side by side."""
+    job, groups = traced.job, [np.arange(traced.job.size)]
+    most, seeds = tiles.MOST_RUNS_IN_TILE[False], len(job.axes.get("seed", [0]))
+    if traced.optimizer.searches and isinstance(job.optimizer, FromOptax):
+        most = 1  # Side by side, Optax's line search may never end for a run that has.
     if job.is_noisy and seeds > 1:
-        if job.size // seeds >= min(widest, RUNS_WORTH_SHARED_BATCHES):
+        enough = min(tiles.widest(device, traced.cost), tiles.RUNS_WORTH_SHARED_BATCHES)
+        if job.size // seeds >= enough:
             groups = [groups[0][seed::seeds] for seed in range(seeds)]
-        elif program.batches:
-            widest = min(widest, program.batches.seeds_kept, 256)
-    count = len(groups[0])
-    workers = 1 if program.is_brief and not is_remote else workers
-    most = max(
-        widest,
-        min(widest * MOST_TILES_IN_SLAB * 8, 2**15, NUMBERS_IN_SLAB // job.problem.layout.size),
-    )
-    share = workers // math.gcd(workers, len(groups)) if len(groups) < 4 * workers else 1
-    slabs = min(count, share * math.ceil(count / most / share))
-    width = tiles.width_for(math.ceil(count / slabs), widest, lockstep or 1)
+        elif traced.order:
+            most = min(most, traced.order.seeds_kept, tiles.RUNS_IN_GROUP)
+    shares = tiles.shares_for(len(groups[0]), len(groups), workers, traced.cost, device)
     for group in groups:
-        for first in range(slabs):  # Neighbours on a grid take about as long, so deal them out.
-            yield group[first::slabs], width
+        for first in range(shares):  # Neighbours on a grid take about as long, so deal them out.
+            yield group[first::shares], most
 
 
 def _refuse_if_too_large(job: Job) -> None:

@@ -7,9 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from gdlab.core.arrays import ALIGNMENT, aligned_empty
-from gdlab.core.batches import Batches
-from gdlab.core.problem import Rows
+from gdlab.core.arrays import ALIGNMENT, Rows, aligned_empty
+from gdlab.core.batches import RowOrder
 
 INDICES_IN_BLOCK = 2**14
 NUMBERS_IN_BLOCK = 2**19  # With more, JAX 0.12 makes each step several times slower.
@@ -26,24 +25,24 @@ class Feed:
     """
 
     def __init__(
-        self, batches: Batches, rows: Rows, last_step: int, own_batches: bool, is_cpu: bool
+        self, order: RowOrder, rows: Rows, last_step: int, own_batches: bool, is_cpu: bool
     ) -> None:
-        self.batches, self.rows = batches, rows
+        self.order, self.rows = order, rows
         self.last_step, self.own_batches = last_step, own_batches
-        numbers = batches.size * sum(array.size // len(array) for array in jax.tree.leaves(rows))
+        numbers = order.size * sum(array.size // len(array) for array in jax.tree.leaves(rows))
         self.gathers = is_cpu and numbers <= GATHERED_UP_TO and not own_batches
-        self.steps = max(16, INDICES_IN_BLOCK // batches.size)
+        self.steps = max(16, INDICES_IN_BLOCK // order.size)
         if self.gathers:
-            # With the step after its last, a block ends where the next can begin aligned.
-            self.steps = (min(self.steps, NUMBERS_IN_BLOCK // numbers) - 1) | (ALIGNMENT - 1)
+            # A whole number of alignments, so that each block in `_room` begins aligned.
+            self.steps = -(-min(self.steps, NUMBERS_IN_BLOCK // numbers) // ALIGNMENT) * ALIGNMENT
         self._blocks: dict[tuple[int, Seeds], Future[Any]] = {}
         self._thread = ThreadPoolExecutor(1, "gdlab-feed")  # It ends when this feed is dropped.
 
     def block(self, step: int, seeds: Seeds) -> tuple[int, Any]:
-        """The first step of the block that holds this step and the next, and that block."""
-        first = max(step, 0) // self.steps * self.steps
+        """The first step of the block that holds this step, and that block."""
+        first = step // self.steps * self.steps
         ahead = BLOCKS_AHEAD if self.gathers else 1
-        end = min(self.last_step, first + ahead * self.steps) + 1
+        end = max(first, min(self.last_step, first + ahead * self.steps)) + 1
         wanted = [(start, seeds) for start in range(first, end, self.steps)]
         for key in self._blocks.keys() - wanted:
             self._blocks.pop(key).cancel()
@@ -53,10 +52,8 @@ class Feed:
         return first, self._blocks[first, seeds].result()
 
     def _make(self, first: int, seeds: Seeds) -> Any:
-        end = min(first + self.steps, self.last_step) + 1
-        indices = np.zeros((self.steps + 1, len(seeds), self.batches.size), np.int32)
-        for lane, seed in enumerate(seeds):
-            indices[: end - first, lane] = self.batches.between(seed, first, end)
+        orders = [self.order.between(seed, first, first + self.steps) for seed in seeds]
+        indices = np.stack(orders, axis=1, dtype=np.int32)
         if not self.gathers:
             return indices if self.own_batches else indices[:, 0]
         turn = first // self.steps % (BLOCKS_AHEAD + 1)
@@ -69,5 +66,5 @@ class Feed:
     @functools.cached_property
     def _room(self) -> Rows:
         """Fresh memory is slow to touch, so the blocks wanted at once take turns in this."""
-        shape = BLOCKS_AHEAD + 1, self.steps + 1, self.batches.size
+        shape = BLOCKS_AHEAD + 1, self.steps, self.order.size
         return jax.tree.map(lambda a: aligned_empty(shape + a.shape[1:], a.dtype), self.rows)

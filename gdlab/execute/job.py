@@ -1,29 +1,31 @@
 """What to run: a problem, and a grid of settings with a run at each point."""
 
+import contextlib
 import dataclasses
 import functools
-import math
 from typing import Any
 
-import jax
 import numpy as np
 
-from gdlab.core.batches import Batches, step_key
-from gdlab.core.objective import Objective, precision
+from gdlab.core.arrays import Rows
+from gdlab.core.batches import RowOrder
+from gdlab.core.objective import Objective
+from gdlab.core.problem import Problem
 from gdlab.errors import InputError
-from gdlab.execute.settings import MOST_SEED, MOST_STEPS, Settings, whole
+from gdlab.execute import rule
+from gdlab.execute.settings import MOST_SEED, Settings, whole
 from gdlab.optimizers import Optimizer
 from gdlab.optimizers.base import is_axis
-from gdlab.problems import Problem
 
-DEFAULT_STEPS = 1000
-KEPT_ON_DEVICE_FROM = 1024  # Fewer numbers are quicker to send with each call.
 MOST_SEEDS = 100_000_000
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Job:
-    """With `paired`, the optimizer's arrays are zipped into one axis instead of crossed."""
+    """It holds frozen copies of all that it is given, so nothing changes it later.
+
+    With `paired`, the optimizer's arrays are zipped into one axis instead of crossed.
+    """
 
     problem: Problem
     optimizer: Optimizer
@@ -33,18 +35,32 @@ class Job:
     paired: bool = False
 
     def __post_init__(self) -> None:
-        settings, rows = self.settings, self.problem.rows
-        if not rows and (settings.batch_size is not None or settings.batches is not None):
-            raise InputError("Batches need rows: give the problem `data`, or use a table.")
-        if settings.batches is not None:
-            if settings.batches.min() < 0 or settings.batches.max() >= rows:
-                raise InputError(f"`batches` must hold row indices from 0 to {rows - 1}.")
-            if (settings.steps or 0) > len(settings.batches):
-                raise InputError(f"`batches` has rows for only {len(settings.batches):,} steps.")
-        if self.starts is not None and not (is_axis(self.starts) and len(self.starts)):
-            raise InputError("`starts` must be a list of whole starting points, such as [-1.0].")
+        problem = self.problem.frozen(self.settings.dtype)
+        vars(self).update(
+            problem=problem,
+            optimizer=rule.frozen(self.optimizer),
+            starts=None if self.starts is None else _coordinates(self.starts, problem),
+            seeds=list(self.seeds) if is_axis(self.seeds) else self.seeds,
+        )
+        self.batch_sizes  # noqa: B018  It refuses batches that do not suit the rows.
         if self.paired and len({len(values) for values in self.optimizer.axes.values()}) > 1:
             raise InputError("Paired hyperparameters must have the same number of values.")
+
+    def seal(self) -> None:
+        """From now on, the user's functions may no longer be what they were."""
+        for snapshot in (
+            self.problem.snapshot,
+            self.settings.until,
+            rule.snapshot_of(self.optimizer),
+        ):
+            if snapshot is not None:
+                snapshot.is_sealed = True
+
+    def with_settings(self, **changes: Any) -> "Job":
+        return dataclasses.replace(self, settings=self.settings.replace(**changes))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     @functools.cached_property
     def axes(self) -> dict[str, np.ndarray]:
@@ -75,7 +91,7 @@ class Job:
             stride *= 1 if name in zipped else len(values)
         return strides
 
-    @property
+    @functools.cached_property
     def size(self) -> int:
         return max((len(v) * self._strides[name] for name, v in self.axes.items()), default=1)
 
@@ -102,17 +118,18 @@ class Job:
 
     @property
     def dtype(self) -> np.dtype:
-        return self.problem.layout.dtype if self.settings.dtype is None else self.settings.dtype
+        """That of the coordinates and the losses."""
+        return self.problem.layout.dtype
 
-    @property
+    @functools.cached_property
     def batch_sizes(self) -> list[int]:
-        """Rows a step, for each value on that axis. It is 0 for a loss without rows."""
-        if self.settings.batches is not None:
-            return [self.settings.batches.shape[1]]
-        sizes = self.axes.get("batch_size", [self.settings.batch_size or self.problem.rows])
-        return [min(int(size), self.problem.rows) for size in sizes]
+        return self.settings.batch_sizes(self.problem.rows)
 
-    @property
+    @functools.cached_property
+    def row_order(self) -> RowOrder | None:
+        return self.settings.row_order(self.problem.rows)
+
+    @functools.cached_property
     def has_batches(self) -> bool:
         return self.settings.batches is not None or min(self.batch_sizes) < self.problem.rows
 
@@ -121,53 +138,55 @@ class Job:
         return self.has_batches or self.problem.takes_key
 
     @property
+    def watches(self) -> bool:
+        """Whether a run may end at any step because it has converged."""
+        return self.settings.early_stop and not self.settings.has_goal and not self.is_noisy
+
+    @functools.cached_property
     def budget(self) -> int:
-        """The most steps that any run may take."""
-        settings = self.settings
-        if settings.epochs is not None:
-            per_epoch = (
-                math.ceil(self.problem.rows / min(self.batch_sizes)) if self.has_batches else 1
-            )
-            steps = math.ceil(round(settings.epochs * per_epoch, 6))
-            return whole(steps, "The number of steps in these epochs", most=MOST_STEPS)
-        if settings.steps is not None:
-            return settings.steps
-        return DEFAULT_STEPS if settings.batches is None else len(settings.batches)
+        return self.settings.budget(self.problem.rows)
+
+    @functools.cached_property
+    def score(self) -> Objective:
+        """The loss over all rows, with each leaf in its own type."""
+        return self.objective_on(self.problem, self._compact_rows())
 
     @functools.cached_property
     def objective(self) -> Objective:
-        """The loss over all rows, on the device."""
-        is_taken_often = not self.has_batches or self.settings.target_loss is not None
-        records = self.budget // (self.settings.record_every or self.budget + 1)
-        evaluations = self.size * (1 + (self.budget if is_taken_often else records))
-        return self._on_device(self.problem.compact(evaluations))
+        """The same with every leaf in `dtype`, as curvature needs, if the loss allows that."""
+        wide = self.problem.frozen(self.dtype)
+        if wide.layout != self.problem.layout:
+            with contextlib.suppress(InputError):
+                return self.objective_on(wide, self._compact_rows())
+        return self.score
 
     @functools.cached_property
     def validation(self) -> Objective | None:
-        return self._on_device(self.problem.validation) if self.problem.validation else None
+        rows = self.problem.validation
+        return self.objective_on(self.problem, rows) if rows else None
 
-    def _on_device(self, rows: Any) -> Objective:
-        objective = Objective.of(self.problem, rows, self.dtype, is_mean=self.has_batches)
-        if objective.numbers_read < KEPT_ON_DEVICE_FROM:
-            return objective
-        with precision(self.dtype):
-            return jax.device_put(objective, may_alias=True)
+    def objective_on(self, problem: Problem, rows: Rows) -> Objective:
+        return Objective.of(problem, rows, max(self.batch_sizes) if self.has_batches else None)
+
+    def _compact_rows(self) -> Rows:
+        is_taken_often = not self.has_batches or self.settings.target_loss is not None
+        records = self.budget // (self.settings.record_every or self.budget + 1)
+        return self.problem.compact(self.size * (1 + (self.budget if is_taken_often else records)))
 
     @functools.cached_property
     def start_table(self) -> np.ndarray:
-        """The distinct starts, a flat row each."""
+        """The distinct starts, a row of coordinates each."""
         problem, layout = self.problem, self.problem.layout
-        if self.starts is None:
+        table = self.starts
+        if table is None:
             seeds = self.axes.get("seed", [self.settings.seed]) if problem.has_random_start else [0]
-            table = problem.flat_starts(list(seeds))
-        elif _is_number_table(self.starts, layout.size):
-            table = np.reshape(self.starts, (-1, layout.size))
-        else:
-            table = np.stack([layout.flatten(start) for start in self.starts])
+            table = problem.flat_starts(seeds)
         with np.errstate(over="ignore"):
-            table = np.asarray(table, self.dtype)
+            table = layout.rounded(table.reshape(-1, layout.size))
         if not np.isfinite(table).all():
-            raise InputError(f"A start must be finite in {self.dtype}, without NaN or infinity.")
+            raise InputError(
+                f"A start must be finite in {layout.precision}, without NaN or infinity."
+            )
         return table
 
     def start_rows(self, runs: np.ndarray) -> np.ndarray:
@@ -184,27 +203,25 @@ class Job:
 
     def batch(self, step: int) -> np.ndarray | None:
         """The rows that gave the gradient at this step; None for all of them."""
-        if not self.has_batches:
-            return None
-        batches = Batches(self.problem.rows, self.batch_sizes[0], self.settings.batches)
-        return batches.at(self.settings.seed, step)
-
-    def key(self, step: int) -> jax.Array | None:
-        return step_key(np.uint32(self.settings.seed), step) if self.problem.takes_key else None
+        return self.row_order and self.row_order.at(self.settings.seed, step)
 
 
 def _as_axis(values: Any) -> np.ndarray:
     """Numbers as an array of them; anything else, such as schedules, as it is."""
     if all(map(np.isscalar, values) if isinstance(values, list | tuple) else [True]):
-        return np.asarray(values)
+        return np.array(values)
     if all(getattr(value, "shape", None) == () for value in values):
-        return np.asarray(values)
+        return np.array(values)
     return np.fromiter(values, object, len(values))
 
 
-def _is_number_table(starts: Any, width: int) -> bool:
-    try:
-        table = np.asarray(starts)
-    except (ValueError, TypeError):
-        return False
-    return table.dtype.kind in "fiu" and table.size == len(table) * width
+def _coordinates(starts: Any, problem: Problem) -> np.ndarray:
+    """A copy of the starts, a row each; a number each if there is one parameter."""
+    if not (is_axis(starts) and len(starts)):
+        raise InputError("`starts` must be a list of whole starting points, such as [-1.0].")
+    size, table = problem.layout.size, None
+    with contextlib.suppress(ValueError, TypeError):
+        table = np.array(starts)
+    if table is None or table.dtype.kind not in "fiu" or table.size != len(table) * size:
+        table = np.stack([problem.layout.flatten(start) for start in starts])
+    return table.astype(float, copy=False).reshape((-1, size) if size > 1 else -1)

@@ -1,4 +1,8 @@
-"""The one step function, and the loop that takes a tile of runs through it in lockstep."""
+"""The compiled loop, which takes a tile of runs through `core`'s step side by side.
+
+The runs *sprint*: all take the same steps, with nothing masked, until one of them has an event.
+That run keeps its place, and the others set off again. What an event means is the referee's job.
+"""
 
 import dataclasses
 import functools
@@ -8,305 +12,352 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from gdlab.core.batches import step_key
-from gdlab.core.layout import Layout
-from gdlab.core.objective import Objective
-from gdlab.core.problem import Rows
-from gdlab.core.tracing import Traced
-from gdlab.execute.rule import Rule
-
-STEPS_IN_SPRINT = 30
-MANY_LEAVES = 32
-ROUNDING_MOVE = 4  # In units of eps: a move this small, relative to x, makes a candidate.
+from gdlab.core import step as core
+from gdlab.core.arrays import Rows
+from gdlab.core.batches import Batch, Epochs, rows_at
+from gdlab.execute.motion import NEVER, ROUNDING_MOVE, Motion, at_checkpoint, size, total
+from gdlab.execute.rule import TracedOptimizer
+from gdlab.execute.traced_job import TracedProblem
+from gdlab.optimizers.vectors import squared
+from gdlab.tracing import Traced
 
 
 class Event:
-    """Why a run has left the loop before it was told to pause."""
+    """Why a run has stopped."""
 
     NONE = 0
-    NOT_FINITE = 1
-    GOAL = 2
-    CANDIDATE = 3
+    AT_LAST_STEP = 1
+    CANDIDATE = 2  # For convergence.
+    GOAL = 3
+    LOSS_NOT_FINITE = 4
+    POINT_NOT_FINITE = 5  # At this step or an earlier one.
 
 
 class Runs(NamedTuple):
-    """Where runs are. `loss` is the last finite one, and `gradient` is at `x`."""
+    """Arrays with a leading axis of runs. Once a run has stopped, `loss` is that at `x`."""
 
     x: Any
-    previous: Any
-    gradient: Any
-    state: Any
-    loss: Any
+    optimizer_state: list[Any]
     step: Any
+    last_step: Any
     event: Any
+    loss: Any
+    grad_norm: Any
+    first_loss: Any
+    first_grad_norm: Any
+    last_update: Any  # Its "move", the "size" that it led to, and "leaf_norms", where wanted.
+    quiet_until: Any  # No candidate up to this step.
+    small_gradient: Any  # One this short makes a candidate.
+    motion: Motion
 
 
-class Orders(NamedTuple):
-    """What each run is to do."""
+class Own(NamedTuple):
+    """What differs between runs, and never changes."""
 
-    pause_at: Any
-    watch_from: Any  # No candidate for convergence before this step.
-    small_gradient: Any
-    values: dict[str, Any]  # The swept hyperparameters, and the seed if that differs.
+    x0: Any
+    values: dict[str, Any]  # The swept hyperparameters.
+    seed: Any  # None where the runs share one, or need none.
 
 
 class Shared(NamedTuple):
     """What the runs have in common. New values need no new compilation."""
 
-    values: dict[str, Any]
-    first_step: Any
-    objective: Objective | None
-    noisy_losses: list[Traced]  # For a whole batch and, if an epoch ends with one, a short batch.
+    problem: TracedProblem
+    optimizer: TracedOptimizer
     rows: Rows
-    per_epoch: Any
+    epochs: Epochs
+    seed: Any
     target_loss: Any
     until: Traced | None
+    checkpoints: Any
+    # The tolerance; the relative move below which a checkpoint stops a run; and the eps at a
+    # checkpoint on the way. With a goal that is 0, since only an exact return ends hope.
+    limits: Any
 
 
-class Stretch(NamedTuple):
-    """The steps of one call."""
+class Span(NamedTuple):
+    """The steps of one call: those before `end`."""
 
-    start: Any
     end: Any
-    marks: Any  # The steps to record.
+    marks: Any = None  # The steps to record, padded with NEVER.
     batches_from: Any = None  # The step to which the first of the batches belongs.
-    batches: Any = None  # For each step up to `end`, its rows or their indices.
+    batches: Any = None  # For each step, its rows or their indices.
 
 
 @dataclasses.dataclass(frozen=True)
-class Plan:
+class Options:
     """What is fixed at compilation."""
 
-    rule: Rule
-    width: int  # Runs in lockstep. A tile may hold several such groups, which go in turn.
-    lanes_last: bool  # Store tiny parameters with the run axis last, to vectorise over runs.
-    watches: bool  # Leave the loop at a candidate for convergence.
-    sprints: bool  # Leave each run short of its event, for the exact loop to find.
-    takes_key: bool
-    short_size: int
+    width: int  # Runs side by side. A tile may hold several such groups, which go in turn.
+    runs_last: bool  # Store tiny parameters with the run axis last, to vectorise over runs.
+    branches: bool  # Skip an update with a branch, where a choice between arrays would copy them.
+    eps: float
+    repeats_itself: bool
     own_batches: bool  # Each run has its own rows, since seeds differ.
-    is_gathered: bool  # A stretch holds the rows themselves.
+    is_gathered: bool  # A span holds the rows themselves.
     recorded: tuple[str, ...]
     records_score: bool  # Record the loss over all rows, in place of the batch's.
 
 
-def advance(plan: Plan, shared: Shared, runs: Runs, orders: Orders, stretch: Stretch) -> Any:
-    """The runs at the end of the stretch, and what they recorded at its marks."""
-    if len(runs.x) == plan.width:
-        return _advance_group(plan, shared, runs, orders, stretch)
-
-    def from_own_start(group: tuple[Runs, Orders]) -> Any:
-        runs, orders = group
-        is_busy = has_steps_left(runs.event, runs.step, stretch.start, orders.pause_at)
-        start = jnp.where(is_busy, runs.step, stretch.end).min()
-        return _advance_group(plan, shared, runs, orders, stretch._replace(start=start))
-
+def advance(options: Options, shared: Shared, runs: Runs, own: Own, span: Span) -> tuple[Runs, Any]:
+    """The runs, each stopped or at the span's end, and what they recorded at its marks."""
     count = len(runs.x)
+    if count == options.width:
+        return _Group(options, shared, own, span).advance(runs)
     groups = jax.tree.map(
-        lambda a: a.reshape(count // plan.width, plan.width, *a.shape[1:]), (runs, orders)
+        lambda a: a.reshape(count // options.width, options.width, *a.shape[1:]), (runs, own)
     )
-    ends = jax.lax.map(from_own_start, groups)
+    ends = jax.lax.map(lambda g: _Group(options, shared, g[1], span).advance(g[0]), groups)
     return jax.tree.map(lambda a: a.reshape(count, *a.shape[2:]), ends)
 
 
-def _advance_group(plan: Plan, shared: Shared, runs: Runs, orders: Orders, stretch: Stretch) -> Any:
-    axis = -1 if plan.lanes_last else 0
+class _Moving(NamedTuple):
+    """The part of a run that each step changes."""
 
-    def each(function: Callable[..., Any], *axes: Any) -> Callable[..., Any]:
-        return function if plan.width == 1 else jax.vmap(function, axes, axis)
+    params: list[Any]
+    optimizer_state: list[Any]
+    last_update: dict[str, Any]
 
-    def step(t: Any, runs: Runs) -> tuple[Any, Runs]:
-        now, then = (
-            jax.tree.map(lambda a, s=step: _at(a, s - stretch.batches_from), stretch.batches)
-            for step in (t, t + 1)
+
+class _Seen(NamedTuple):
+    """What an evaluation showed of a run."""
+
+    loss: Any
+    grad_square: Any
+    event: Any
+
+
+class _Group:
+    """Runs side by side. Methods whose names end in `_one` are written for a single run."""
+
+    def __init__(self, options: Options, shared: Shared, own: Own, span: Span) -> None:
+        self.options, self.shared, self.span, self.problem = options, shared, span, shared.problem
+        self.axis = -1 if options.runs_last else 0
+        self.own = self._inward(own)
+
+    def advance(self, runs: Runs) -> tuple[Runs, Any]:
+        def is_busy(carry: tuple[Runs, Any]) -> jax.Array:
+            return jnp.any((carry[0].event == Event.NONE) & (carry[0].step < self.span.end))
+
+        runs = self._inward(runs)
+        runs, records = jax.lax.while_loop(is_busy, self._leg, (runs, self._blank_records(runs)))
+        is_finite = self._each(lambda x: total(x * 0) == 0)(runs.x)
+        runs = runs._replace(event=jnp.where(is_finite, runs.event, Event.POINT_NOT_FINITE))
+        return self._outward(runs, self.axis), self._outward(records, self.axis or 1)
+
+    def _leg(self, carry: tuple[Runs, Any]) -> tuple[Runs, Any]:
+        """One sprint of the runs that are furthest behind."""
+        (runs, records), checkpoints = carry, self.shared.checkpoints
+        is_going = runs.event == Event.NONE
+        start = _least(runs.step, is_going)
+        is_due = is_going & (runs.step == start)
+        end = functools.reduce(jnp.minimum, [
+            self.span.end,
+            _least(runs.step, is_going & ~is_due),  # Where others wait to join.
+            _least(checkpoints, checkpoints > start),
+            _least(checkpoints - 1, checkpoints - 1 > start),  # To see the last move before one.
+            _least(runs.step + 1, is_due & jnp.isnan(runs.first_loss)),  # To note the first loss.
+        ])  # fmt: skip
+        step, moving, seen, records = self._sprint(runs, records, is_due, start, end)
+        ahead = self._each(functools.partial(self._arrived_one, step))(runs, moving, seen)
+        changes = jax.lax.cond(
+            (step > start) & (step == checkpoints).any(),
+            lambda: self._each(functools.partial(self._checked_one, step))(ahead, runs.x, self.own),
+            lambda: (ahead.motion, ahead.last_step, ahead.small_gradient),
         )
-        own = 0 if plan.own_batches else None
-        one = each(functools.partial(_step, plan, shared, t), axis, 0, own, own)
-        return t + 1, one(runs, orders, now, then)
+        ahead = ahead._replace(motion=changes[0], last_step=changes[1], small_gradient=changes[2])
+        if self.options.width > 1:
+            ahead = self._each(_choose)(is_due, ahead, runs)
+        return ahead, records
 
-    def sprint(t: Any, runs: Runs) -> tuple[Any, Runs]:
-        """Several steps for every run, whatever happens. One that met an event is put back."""
-        end = jnp.minimum(t + STEPS_IN_SPRINT, stretch.end)
-        ahead = jax.lax.fori_loop(t, end, lambda t, runs: step(t, runs)[1], runs)
-        is_clear = (runs.step == t) & (ahead.event == Event.NONE) & (end <= orders.pause_at)
-        return end, each(_choose, 0, axis, axis)(
-            is_clear, ahead._replace(step=runs.step + end - t), runs
+    def _sprint(self, runs: Runs, records: Any, is_due: Any, start: Any, end: Any) -> Any:
+        last, marks = _least(runs.last_step, is_due), self.span.marks
+        watch = runs.quiet_until, runs.small_gradient**2
+
+        def take_step(carry: Any) -> Any:
+            step, _, moving, _, slot, records = carry
+            seen, gradient = self._on_batches(self._evaluate_one, step)(moving, watch)
+            if records:
+                is_mark = _at(marks, slot) == step
+                records = self._recorded(records, slot, is_mark, moving, seen, gradient)
+                slot += is_mark
+            halts = jnp.any(is_due & (seen.event != Event.NONE)) | (step >= last)
+
+            def moved() -> _Moving:
+                return self._on_batches(self._update_one, step)(moving, seen.loss, gradient)
+
+            if self.options.branches:
+                following = jax.lax.cond(halts, lambda: moving, moved)
+            else:
+                following = _choose(halts, moving, moved())
+            # The count does not wait for `halts`, so the next step's rate can be worked out early.
+            return step + 1, halts, following, seen, slot, records
+
+        params = self._each(self.problem.params)(runs.x)
+        moving = _Moving(params, runs.optimizer_state, runs.last_update)
+        unseen = _Seen(runs.loss, runs.grad_norm, runs.event)
+        slot = jnp.sum(marks < start, dtype=jnp.int32) if records else None
+        step, halts, moving, seen, _, records = jax.lax.while_loop(
+            lambda c: (c[0] < end) & ~c[1], take_step, (start, False, moving, unseen, slot, records)
+        )
+        is_last = halts & (seen.event == Event.NONE) & (step > runs.last_step)
+        seen = seen._replace(event=jnp.where(is_last, Event.AT_LAST_STEP, seen.event))
+        return step - halts, moving, seen, records
+
+    def _evaluate_one(self, step: Any, batch: Batch, _: Own, moving: _Moving, watch: Any) -> Any:
+        shared, params, event = self.shared, moving.params, jnp.int32(Event.NONE)
+        state, gradient = core.evaluate(self.problem, core.State(params, None, step), batch)
+        grad_square = self._square(gradient)
+        if "move" in (update := moving.last_update):
+            is_still = update["move"] <= ROUNDING_MOVE * self.options.eps * update["size"]
+            is_candidate = (is_still | (grad_square <= watch[1])) & (step > watch[0])
+            event = jnp.where(is_candidate, Event.CANDIDATE, event)
+        if shared.target_loss is not None:
+            score = self.problem.score(params) if self.problem.batch_losses else state.loss
+            event = jnp.where(score <= shared.target_loss, Event.GOAL, event)
+        if shared.until is not None:
+            event = jnp.where(shared.until(self.problem.leaves(params)), Event.GOAL, event)
+        event = jnp.where(jnp.isfinite(state.loss), event, Event.LOSS_NOT_FINITE)
+        return _Seen(state.loss, grad_square, event), gradient
+
+    def _update_one(
+        self, step: Any, batch: Batch, own: Own, moving: _Moving, loss: Any, gradient: Any
+    ) -> _Moving:
+        optimizer = self.shared.optimizer.with_values(own.values)
+        state = core.State(moving.params, moving.optimizer_state, step, loss)
+        state = core.update(self.problem, optimizer, state, gradient, batch)
+        change = jax.tree.map(jnp.subtract, state.params, moving.params)
+        update = {}
+        if "move" in moving.last_update:
+            update = {"move": self._size(change), "size": self._size(state.params)}
+        if "leaf_norms" in moving.last_update:
+            update["leaf_norms"] = self._leaf_norms(change)
+        return _Moving(state.params, state.optimizer_state, update)
+
+    def _arrived_one(self, step: Any, run: Runs, moving: _Moving, seen: _Seen) -> Runs:
+        grad_norm, is_first = jnp.sqrt(seen.grad_square), jnp.isnan(run.first_loss)
+        return run._replace(
+            x=self.problem.vector(moving.params),
+            optimizer_state=moving.optimizer_state,
+            last_update=moving.last_update,
+            step=step,
+            event=seen.event,
+            loss=seen.loss,
+            grad_norm=grad_norm,
+            first_loss=jnp.where(is_first, seen.loss, run.first_loss),
+            first_grad_norm=jnp.where(is_first, grad_norm, run.first_grad_norm),
+            small_gradient=jnp.where(
+                is_first, self.shared.limits[0] * grad_norm, run.small_gradient
+            ),
         )
 
-    def go_until(end: Any, t: Any, runs: Runs) -> tuple[Any, Runs]:
-        move = sprint if plan.sprints else step
-        return jax.lax.while_loop(
-            lambda c: (c[0] < end) & is_busy(*c), lambda c: move(*c), (t, runs)
+    def _checked_one(
+        self, step: Any, run: Runs, previous: Any, own: Own
+    ) -> tuple[Motion, Any, Any]:
+        """At a checkpoint: the run's motion, a last step that stops it if that needs a look, and
+        a fresh threshold for its gradient."""
+        tol, slow, eps = self.shared.limits
+        is_last = _least(self.shared.checkpoints, self.shared.checkpoints > step) == NEVER
+        eps = jnp.where(is_last, self.options.eps, eps)
+        motion = at_checkpoint(
+            run.motion, step, run.x, previous, own.x0, run.optimizer_state, run.loss, eps
+        )
+        needs_look = (motion.move <= slow) | (
+            (motion.returns > 0) & (slow >= 0) & self.options.repeats_itself
+        )
+        return motion, jnp.where(needs_look, step, run.last_step), tol * run.first_grad_norm
+
+    def _recorded(
+        self, records: Any, slot: Any, is_mark: Any, moving: _Moving, seen: _Seen, gradient: Any
+    ) -> Any:
+        """Every step writes to the next mark's slot, which is cheaper than asking."""
+        row = self._each(self._observe_one)(moving, seen, gradient)
+        if self.options.records_score:
+            row |= jax.lax.cond(
+                is_mark,
+                lambda: self._each(self._score_one)(moving.params),
+                lambda: {name: row[name] for name in ("loss", "grad_square")},
+            )
+        put = functools.partial(jax.lax.dynamic_update_index_in_dim, allow_negative_indices=False)
+        return {name: put(records[name], row[name], slot, 0) for name in records}
+
+    def _observe_one(self, moving: _Moving, seen: _Seen, gradient: Any) -> dict[str, Any]:
+        row = {"loss": seen.loss, "grad_square": seen.grad_square}
+        if "path" in self.options.recorded:
+            row["path"] = self.problem.vector(moving.params)
+        if "leaf_norms" in self.options.recorded:
+            norms = [self._leaf_norms(gradient), moving.last_update["leaf_norms"]]
+            row["leaf_norms"] = jnp.stack(norms)
+        return row
+
+    def _score_one(self, params: Any) -> dict[str, Any]:
+        loss, gradient = jax.value_and_grad(self.problem.score)(params)
+        return {"loss": loss, "grad_square": self._square(gradient)}
+
+    def _blank_records(self, runs: Runs) -> dict[str, Any]:
+        if not self.options.recorded:
+            return {}
+        like = {"loss": runs.loss, "grad_square": runs.loss}
+        if "path" in self.options.recorded:
+            like["path"] = runs.x
+        if "leaf_norms" in self.options.recorded:
+            like["leaf_norms"] = self._each(lambda a: jnp.stack([a, a]))(
+                runs.last_update["leaf_norms"]
+            )
+        return {k: jnp.zeros((len(self.span.marks), *a.shape), a.dtype) for k, a in like.items()}
+
+    def _on_batches(self, function: Callable[..., Any], step: Any) -> Callable[..., Any]:
+        """`function(step, batch, own, ...)` for each run, with its batch at this step."""
+        shared, span = self.shared, self.span
+        block = jax.tree.map(lambda a: _at(a, step - span.batches_from), span.batches)
+
+        def one(own_block: Any, own: Own, *arguments: Any) -> Any:
+            rows = block if own_block is None else own_block
+            if not self.options.is_gathered:
+                rows = shared.rows if rows is None else rows_at(shared.rows, rows)
+            batch = shared.epochs.batch(rows, step, shared.seed if own.seed is None else own.seed)
+            return function(step, batch, own, *arguments)
+
+        own_blocks = self._inward(block) if self.options.own_batches else None
+        return functools.partial(self._each(one), own_blocks, self.own)
+
+    def _square(self, leaves: list[jax.Array]) -> jax.Array:
+        dtype = self.problem.layout.dtype
+        is_long = [leaf.size > 32 and leaf.dtype == dtype for leaf in leaves]
+        return sum(
+            jnp.vdot(leaf, leaf) if long else total(squared(_widened(leaf))).astype(dtype)
+            for leaf, long in zip(leaves, is_long, strict=True)
         )
 
-    def is_busy(t: Any, runs: Runs) -> jax.Array:
-        return jnp.any(has_steps_left(runs.event, runs.step, t, orders.pause_at))
+    def _size(self, leaves: list[jax.Array]) -> jax.Array:
+        return sum(size(leaf).astype(self.problem.layout.dtype) for leaf in leaves)
 
-    def record(carry: Any) -> Any:
-        slot, t, runs, records = carry
-        t, runs = go_until(jnp.minimum(_at(stretch.marks, slot), stretch.end), t, runs)
-        records = jax.tree.map(
-            lambda all_, new: jax.lax.dynamic_update_index_in_dim(all_, new, slot, 0),
-            records,
-            observe(runs),
-        )
-        return slot + 1, t, runs, records
+    def _leaf_norms(self, params: list[jax.Array]) -> jax.Array:
+        return jnp.sqrt(jnp.stack([self._square([leaf]) for leaf in self.problem.leaves(params)]))
 
-    def observe(runs: Runs) -> dict[str, Any]:
-        return each(lambda run: _observe(plan, shared, run), axis)(runs)
+    def _each(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return function if self.options.width == 1 else jax.vmap(function, self.axis, self.axis)
 
-    if plan.width == 1:
-        runs, orders = jax.tree.map(lambda array: array[0], (runs, orders))
-    else:
-        runs = jax.tree.map(lambda array: jnp.moveaxis(array, 0, axis), runs)
+    def _inward(self, tree: Any) -> Any:
+        is_lone = self.options.width == 1
+        return jax.tree.map(lambda a: a[0] if is_lone else jnp.moveaxis(a, 0, self.axis), tree)
 
-    records: dict[str, Any] = {}
-    if plan.recorded:
-        slots = len(stretch.marks)
-        blank = jax.tree.map(
-            lambda one: jnp.full((slots, *one.shape), -1, one.dtype), jax.eval_shape(observe, runs)
-        )
-        _, _, runs, records = jax.lax.while_loop(
-            lambda c: (c[1] < stretch.end) & is_busy(*c[1:3]),
-            record,
-            (0, stretch.start, runs, blank),
-        )
-    else:
-        _, runs = go_until(stretch.end, stretch.start, runs)
-
-    if plan.width == 1:
-        return jax.tree.map(lambda array: array[None], (runs, records))
-    return (
-        jax.tree.map(lambda array: jnp.moveaxis(array, axis, 0), runs),
-        jax.tree.map(lambda array: jnp.moveaxis(array, axis or 1, 0), records),
-    )
+    def _outward(self, tree: Any, axis: int) -> Any:
+        is_lone = self.options.width == 1
+        return jax.tree.map(lambda a: a[None] if is_lone else jnp.moveaxis(a, axis, 0), tree)
 
 
-def has_steps_left(event: Any, step: Any, t: Any, pause_at: Any) -> Any:
-    """Whether a run can move at step t or later."""
-    return (event == Event.NONE) & (t <= step) & (step < pause_at)
+def _widened(leaf: jax.Array) -> jax.Array:
+    return leaf.astype(jnp.promote_types(leaf.dtype, jnp.float32))
 
 
-def _step(
-    plan: Plan, shared: Shared, t: Any, run: Runs, order: Orders, batch: Any, next_batch: Any
-) -> Runs:
-    """One run's step from t to t + 1. The step before the first only evaluates the start."""
-    values = shared.values | order.values
-    is_due: Any = True  # A lone run's loop ends with it, and a sprint waits for no one.
-    if plan.width > 1 and not plan.sprints:
-        is_due = (run.step == t) & (run.event == Event.NONE) & (t < order.pause_at)
-    moves = plan.sprints or is_due & (t >= shared.first_step)
-
-    def this_loss(x: jax.Array) -> jax.Array:
-        return _on_batch(plan, shared, values, t, batch, lambda loss: loss)(x)
-
-    x, state = plan.rule.step(values, run.x, run.gradient, run.state, t, run.loss, this_loss, moves)
-    with_gradient = functools.partial(_value_and_grad, plan.rule.layout)
-    loss, gradient = _on_batch(plan, shared, values, t + 1, next_batch, with_gradient)(x)
-    event = _event(plan, shared, t, order, run.x, x, loss, gradient)
-    if plan.sprints:
-        return Runs(x, run.x, gradient, state, loss, run.step, run.event | event)
-    return Runs(
-        x,
-        _choose(is_due, run.x, run.previous),
-        _choose(is_due, gradient, run.gradient) if shared.noisy_losses else gradient,
-        state,
-        _choose(is_due & ((event != Event.NOT_FINITE) | (t < shared.first_step)), loss, run.loss),
-        run.step + is_due,
-        _choose(is_due, event, run.event),
-    )
+def _least(steps: jax.Array, where: jax.Array) -> jax.Array:
+    return jnp.where(where, steps, NEVER).min()
 
 
-def _value_and_grad(layout: Layout, loss: Callable[[jax.Array], jax.Array]) -> Callable[..., Any]:
-    """Many leaves are kept apart: fused into one loop, their gradients compile and run slowly."""
-
-    def by_leaves(x: jax.Array) -> jax.Array:
-        leaves = jax.lax.optimization_barrier(layout.split(x))
-        return loss(jnp.concatenate([leaf.ravel() for leaf in leaves]))
-
-    return jax.value_and_grad(by_leaves if len(layout.shapes) >= MANY_LEAVES else loss)
-
-
-def _event(
-    plan: Plan,
-    shared: Shared,
-    t: Any,
-    order: Orders,
-    previous: Any,
-    x: Any,
-    loss: Any,
-    gradient: Any,
-) -> jax.Array:
-    size, event = _size(x), jnp.int32(Event.NONE)
-    if plan.watches:
-        is_flat = _size(gradient) <= order.small_gradient
-        is_still = _size(x - previous) <= ROUNDING_MOVE * jnp.finfo(x.dtype).eps * size
-        event = _choose((is_flat | is_still) & (t >= order.watch_from), Event.CANDIDATE, event)
-    if shared.target_loss is not None:
-        score = shared.objective(x) if shared.noisy_losses and shared.objective else loss
-        event = _choose(score <= shared.target_loss, Event.GOAL, event)
-    if shared.until is not None:
-        event = _choose(shared.until(x), Event.GOAL, event)
-    return _choose(jnp.isfinite(loss) & jnp.isfinite(size), event, Event.NOT_FINITE)
-
-
-def _size(vector: jax.Array) -> jax.Array:
-    """The sum of magnitudes. XLA fuses a short sum that is written out, but never a reduction."""
-    magnitudes = jnp.abs(vector)
-    return sum(magnitudes[1:], magnitudes[0]) if len(vector) <= 8 else magnitudes.sum()
-
-
-def _choose(condition: Any, new: Any, old: Any) -> Any:
-    if condition is True:
-        return new
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), new, old)
-
-
-def _on_batch(plan: Plan, shared: Shared, values: Any, step: Any, batch: Any, wrap: Any) -> Any:
-    """`wrap` of the loss, as a function of x alone, on this step's rows and with its key."""
-    if not shared.noisy_losses:
-        return wrap(shared.objective)
-    key = [step_key(values["seed"], step)] if plan.takes_key else []
-    rows = shared.rows
-    if batch is not None:
-        rows = batch if plan.is_gathered else _rows_at(rows, batch)
-
-    def whole(x: jax.Array) -> Any:
-        return wrap(lambda x: shared.noisy_losses[0](x, rows, *key))(x)
-
-    def short(x: jax.Array) -> Any:
-        few = jax.tree.map(lambda array: array[: plan.short_size], rows)
-        return wrap(lambda x: shared.noisy_losses[1](x, few, *key))(x)
-
-    if not plan.short_size:
-        return whole
-    return lambda x: jax.lax.cond((step + 1) % shared.per_epoch == 0, short, whole, x)
-
-
-def _observe(plan: Plan, shared: Shared, run: Runs) -> dict[str, Any]:
-    loss, gradient = run.loss, run.gradient
-    if plan.records_score and shared.objective is not None:
-        loss, gradient = jax.value_and_grad(shared.objective)(run.x)
-    seen = {
-        "step": jnp.where(run.event == Event.NOT_FINITE, -1, run.step),
-        "loss": loss,
-        "grad_norm": jnp.sqrt(gradient @ gradient if len(gradient) > 32 else jnp.sum(gradient**2)),
-    }
-    if "path" in plan.recorded:
-        seen["path"] = run.x
-    if "leaf_norms" in plan.recorded:
-        leaves = plan.rule.layout.split(jnp.stack([run.gradient, run.x - run.previous]))
-        seen["leaf_norms"] = jnp.stack(
-            [jnp.linalg.norm(a.reshape(2, -1), axis=1) for a in leaves], 1
-        )
-    return seen
+def _choose(condition: Any, first: Any, second: Any) -> Any:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)
 
 
 def _at(array: jax.Array, index: Any) -> jax.Array:
     return jax.lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
-
-
-def _rows_at(rows: Rows, indices: jax.Array) -> Rows:
-    return jax.tree.map(
-        lambda a: a.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False), rows
-    )

@@ -1,4 +1,4 @@
-"""Slabs in other processes: on a Dask cluster, or on any `concurrent.futures.Executor`."""
+"""Shares in other processes: on a Dask cluster, or on any `concurrent.futures.Executor`."""
 
 import dataclasses
 import hashlib
@@ -11,46 +11,43 @@ import jax
 import numpy as np
 
 from gdlab.errors import InputError
-from gdlab.execute import tiles
+from gdlab.execute.job import Job
 from gdlab.execute.outcome import Outcome
-from gdlab.execute.program import Program
-from gdlab.execute.slab import Slab
+from gdlab.execute.share import Share
+from gdlab.execute.traced_job import TracedJob
 
-SLABS_PER_THREAD = 4  # A worker that is lost, or slow, then costs little.
+SHARES_PER_THREAD = 4  # A worker that is lost, or slow, then costs little.
 SECONDS_TO_WAIT_FOR_A_WORKER = 30
 
 # What each Dask client last sent, so that the rounds of `tune` send the data once.
 _sent: weakref.WeakKeyDictionary[Any, tuple[bytes, Any]] = weakref.WeakKeyDictionary()
 
 
-def slabs_wanted(executor: Any) -> int:
+def shares_wanted(executor: Any) -> int:
     if not _is_dask(executor):
-        return SLABS_PER_THREAD * (os.cpu_count() or 1)
+        return SHARES_PER_THREAD * (os.cpu_count() or 1)
     try:
         executor.wait_for_workers(1, timeout=SECONDS_TO_WAIT_FOR_A_WORKER)
     except TimeoutError:
         raise InputError("The Dask cluster has no workers. Start one with `dask worker`.") from None
-    return SLABS_PER_THREAD * sum(executor.nthreads().values())
+    return SHARES_PER_THREAD * sum(executor.nthreads().values())
 
 
-def submit(executor: Any, slabs: list[Slab]) -> list[Any]:
-    """A future for each slab. Functions travel by value, so lambdas and notebooks work."""
+def submit(executor: Any, shares: list[Share]) -> list[Any]:
+    """A future for each share. Functions travel by value, so lambdas and notebooks work."""
     import cloudpickle
 
-    problem = cloudpickle.dumps(slabs[0].program.job.problem)
+    problem = cloudpickle.dumps(shares[0].traced.job.problem)
     options = {}
     if _is_dask(executor):
         problem, options = _on_workers(executor, problem), {"pure": False}
-    futures = []
-    for slab in slabs:
-        job = slab.program.job
-        fields = {field.name: getattr(job, field.name) for field in dataclasses.fields(job)}
-        fields |= {"problem": None, "settings": job.settings.replace(executor=None)}
-        rest = cloudpickle.dumps(
-            (type(job), fields, job.start_table, slab.after and _bare(slab.after))
-        )
-        arguments = problem, rest, slab.runs, slab.width, slab.keeps_history
-        futures.append(executor.submit(_work, *arguments, **options))
+    futures, jobs = [], {}
+    for share in shares:
+        job = share.traced.job
+        if id(job) not in jobs:
+            jobs[id(job)] = cloudpickle.dumps(job.__getstate__() | {"problem": None})
+        rest = share.runs, share.most_side_by_side, share.keeps_history, _bare(share.after)
+        futures.append(executor.submit(_work, problem, jobs[id(job)], *rest, **options))
     return futures
 
 
@@ -66,20 +63,13 @@ def _on_workers(client: Any, problem: bytes) -> Any:
     return sent[1]
 
 
-def _work(problem: bytes, rest: bytes, runs: np.ndarray, width: int, history: bool) -> Outcome:
-    kind, fields, starts, after = pickle.loads(rest)
-    job = kind(**fields | {"problem": pickle.loads(problem)})
-    vars(job)["start_table"] = starts
-    program = Program(job, 0 if after is None else int(after.steps[0]))
+def _work(problem: bytes, rest: bytes, runs: np.ndarray, *details: Any) -> Outcome | None:
+    job = Job.__new__(Job)
+    vars(job).update(pickle.loads(rest), problem=pickle.loads(problem))
     devices = jax.local_devices()
-    device = devices[int(runs[0]) % len(devices)]
-    if tiles.kind(device) != "cpu":  # The client sized the tiles for its own device.
-        width = tiles.width_for(
-            len(runs), tiles.widest(device, program.footprint, program.numbers_shared)
-        )
-    return _bare(Slab(program, runs, width, history, after).work(device))
+    return _bare(Share(TracedJob(job), runs, *details).work(devices[int(runs[0]) % len(devices)]))
 
 
-def _bare(outcome: Outcome) -> Outcome:
+def _bare(outcome: Any) -> Outcome | None:
     """Without its job, which holds the data."""
-    return dataclasses.replace(outcome, job=None)  # type: ignore[arg-type]
+    return outcome and dataclasses.replace(outcome, job=None)

@@ -1,155 +1,191 @@
-"""An optimizer as the compiled loop sees it: arrays in, arrays out, and a key for its code."""
+"""An optimizer, traced: arrays in and arrays out, with its numeric settings as arguments."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gdlab.core.arrays import precision
 from gdlab.core.layout import Layout
-from gdlab.core.problem import untraceable
-from gdlab.core.tracing import fingerprint
+from gdlab.core.step import BatchLoss
 from gdlab.errors import InputError
+from gdlab.memo import once
 from gdlab.optimizers import Optimizer
 from gdlab.optimizers.base import Context
+from gdlab.optimizers.vectors import to_vector
+from gdlab.tracing import Snapshot, Traced, pinned, trace, untraceable
 
 
-class Rule:
-    """Two rules are equal if they compute the same step from the same numeric hyperparameters.
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class TracedOptimizer:
+    """Parameters and states are lists of arrays."""
 
-    Make one in the precision of `dtype`, from an optimizer with one value of each setting.
-    """
+    values: dict[str, Any]
+    first_state: Traced
+    next_point: Traced
+    searches: bool = dataclasses.field(metadata={"static": True})  # It evaluates the loss itself.
 
-    def __init__(self, optimizer: Optimizer, layout: Layout, dtype: np.dtype) -> None:
-        self.optimizer, self.layout = optimizer, layout
-        settings = optimizer.hyperparameters
-        self.values = {
-            name: np.asarray(value, dtype)
-            for name, value in settings.items()
-            if optimizer.is_number(name)
-        }
-        self._x = jax.ShapeDtypeStruct((layout.size,), dtype)
-        identity = optimizer.identity()
-        self._is_known = identity is not None
-        if self._is_known:
-            fixed = [(k, _setting_key(v)) for k, v in settings.items() if k not in self.values]
-            code: Hashable = identity, tuple(fixed), tuple(self.values)
-        else:
-            code = fingerprint(self._trial_step, self.values, self._x, np.int32(0))
-        self.key = code, layout.key, dtype
+    def begin(self, params: list[jax.Array]) -> list[jax.Array]:
+        return jax.tree.leaves(self.first_state(self.values, params))
 
-    def __hash__(self) -> int:
-        return hash(self.key)
+    def advance(self, params: Any, gradient: Any, state: Any, step: Any, context: Context) -> Any:
+        function = context.loss_function if self.searches else context.loss
+        arguments = params, gradient, state, function, context.loss, jnp.asarray(step, int)
+        return self.next_point(self.values, *arguments)
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Rule) and self.key == other.key
-
-    @functools.cached_property
-    def state_shapes(self) -> Any:
-        """The state as it is after a step: a user's `init` may give a plain 0 for a vector."""
-        if self._is_known:
-            return jax.eval_shape(self._begin, self.values, self._x)
-        return jax.eval_shape(self._trial_step, self.values, self._x, np.int32(0))[1]
-
-    def begin(self, values: dict[str, Any], x: jax.Array) -> list[jax.Array]:
-        return self.packed(self._begin(values, x))
-
-    def step(
-        self,
-        values: dict[str, Any],
-        x: jax.Array,
-        gradient: jax.Array,
-        state: list[jax.Array],
-        step: jax.Array,
-        loss: jax.Array,
-        loss_function: Callable[[jax.Array], jax.Array],
-        is_due: Any,
-    ) -> tuple[jax.Array, list[jax.Array]]:
-        """The next point and state if the step is due, and otherwise these."""
-
-        def moved() -> tuple[jax.Array, list[jax.Array]]:
-            new_x, new_state = self._advance(
-                values, x, gradient, self.unpacked(state), step, loss, loss_function
-            )
-            return new_x, self.packed(new_state)
-
-        if is_due is True:
-            return moved()
-        if self.searches:
-            return jax.lax.cond(is_due, moved, lambda: (x, state))
-        return jax.tree.map(lambda new, old: jnp.where(is_due, new, old), moved(), (x, state))
+    def with_values(self, values: dict[str, Any]) -> "TracedOptimizer":
+        return dataclasses.replace(self, values=self.values | values)
 
     @property
-    def searches(self) -> bool:
-        """Whether a step evaluates the loss along a line."""
-        return isinstance(self.state_shapes, dict) and "evaluations" in self.state_shapes
+    def reads_step(self) -> bool:
+        return self.next_point.graph.reads(-1)
 
-    def unpacked(self, leaves: list[Any]) -> Any:
-        shapes, structure = jax.tree.flatten(self.state_shapes)
-        return jax.tree.unflatten(
-            structure,
-            [
-                jax.random.wrap_key_data(leaf) if _is_key(shape) else leaf
-                for leaf, shape in zip(leaves, shapes, strict=True)
-            ],
+    def state_tree(self, leaves: list[Any]) -> Any:
+        return self.first_state.output.unflatten(leaves)
+
+    def digest(self) -> bytes:
+        return self.first_state.digest() + self.next_point.digest()
+
+
+class KeyData(NamedTuple):
+    """A random key in a state, as the plain array that NumPy can hold."""
+
+    data: Any
+
+
+def frozen(optimizer: Optimizer) -> Optimizer:
+    """A copy that no later change to the caller's arrays, schedules or rule reaches."""
+
+    def private(value: Any) -> Any:
+        if isinstance(value, np.ndarray | jax.Array):
+            value = np.array(value)
+            value.flags.writeable = False
+            return value
+        return list(value) if isinstance(value, list) else value
+
+    settings = {name: private(value) for name, value in optimizer.hyperparameters.items()}
+    copy = optimizer.bind(settings)
+    if "_snapshot" not in vars(copy):
+        copy = copy.bind({name: pinned(v)[0] for name, v in settings.items() if callable(v)})
+        vars(copy)["_snapshot"] = Snapshot(copy.bind({}), f"The optimizer {copy.name}")
+    return copy
+
+
+def snapshot_of(optimizer: Optimizer) -> Snapshot:
+    return vars(optimizer)["_snapshot"]
+
+
+def traced(
+    optimizer: Optimizer, layout: Layout, is_packed: bool, batch_loss: Callable[[], BatchLoss]
+) -> TracedOptimizer:
+    """Of a frozen optimizer with one value of each setting. A packed tree is one vector."""
+    settings = optimizer.hyperparameters
+    numbers = {
+        k: np.asarray(v, layout.dtype) for k, v in settings.items() if optimizer.is_number(k)
+    }
+    fixed = {name: value for name, value in settings.items() if name not in numbers}
+    signature = tuple(numbers), *map(_by_identity, fixed.items()), layout, is_packed
+    tracer = functools.partial(_trace, numbers, fixed, layout, is_packed)
+    rule = snapshot_of(optimizer).trace(signature, functools.partial(tracer, None))
+    if rule.searches:
+        loss = batch_loss()
+        rule = snapshot_of(optimizer).trace(
+            (signature, _forms(loss)), functools.partial(tracer, loss)
         )
-
-    def packed(self, state: Any) -> list[jax.Array]:
-        """Plain arrays, of the same shapes and types at every step."""
-        shapes, leaves = jax.tree.leaves(self.state_shapes), jax.tree.leaves(state)
-        if len(leaves) != len(shapes):
-            raise InputError(
-                f"{self.optimizer.name}: init and update must give states of the same structure."
-            )
-        return [
-            jax.random.key_data(leaf)
-            if _is_key(shape)
-            else jnp.broadcast_to(jnp.asarray(leaf, shape.dtype), shape.shape)
-            for leaf, shape in zip(leaves, shapes, strict=True)
-        ]
-
-    def _as_tree(self, vector: jax.Array) -> Any:
-        return self.layout.unflatten(vector, fixed=False)
-
-    def _bound(self, values: dict[str, Any]) -> Optimizer:
-        return self.optimizer.bind({name: values[name] for name in self.values})
-
-    def _begin(self, values: dict[str, Any], x: jax.Array) -> Any:
-        return self._guarded(lambda: self._bound(values).begin(x, self._as_tree))
-
-    def _advance(
-        self, values: Any, x: Any, gradient: Any, state: Any, step: Any, loss: Any, function: Any
-    ) -> tuple[jax.Array, Any]:
-        context = Context(loss, function, self._as_tree)
-        step = jnp.asarray(step, int)
-        pair = self._guarded(lambda: self._bound(values).advance(x, gradient, state, step, context))
-        if not (isinstance(pair, tuple) and len(pair) == 2 and jnp.shape(pair[0]) == x.shape):
-            raise InputError(f"{self.optimizer.name}.update must return (x, state), x as it came.")
-        return jnp.asarray(pair[0], x.dtype), pair[1]
-
-    def _trial_step(self, values: dict[str, Any], x: jax.Array, step: jax.Array) -> Any:
-        first = jax.tree.map(jnp.asarray, self._begin(values, x))
-        return self._advance(values, x, -x, first, step, x[0], jnp.sum)
-
-    def _guarded(self, call: Callable[[], Any]) -> Any:
-        try:
-            return call()
-        except InputError:
-            raise
-        except Exception as error:
-            raise untraceable(f"The optimizer {self.optimizer.name}", error) from error
+    return rule.with_values(numbers)
 
 
-def _setting_key(value: Any) -> Hashable:
-    if not callable(value):
-        return type(value).__name__, value
+def _trace(
+    numbers: dict[str, np.ndarray],
+    fixed: dict[str, Any],
+    layout: Layout,
+    is_packed: bool,
+    batch_loss: BatchLoss | None,
+    original: Optimizer,
+) -> TracedOptimizer:
+    """Without `batch_loss`, a stand-in shows whether the rule evaluates the loss."""
+    optimizer = original.bind({"lr_scale": None, "clip": None} | numbers | fixed)
+
+    def as_tree(leaves: list[Any]) -> Any:
+        return leaves[0] if is_packed else layout.merge(leaves, fixed=False)
+
+    def begin(values: Any, params: Any) -> Any:
+        return _plain(optimizer.bind(values).begin(as_tree(params)))
+
+    def advance(values: Any, params: Any, gradient: Any, state: Any, *rest: Any) -> Any:
+        (function, loss, step), state = rest, _with_keys(state)
+
+        def loss_function(tree: Any) -> jax.Array:
+            leaves = jax.tree.leaves(tree)
+            return function(leaves) if batch_loss else function * to_vector(leaves).sum()
+
+        arguments = as_tree(params), as_tree(gradient), state, step, Context(loss, loss_function)
+        moved, new_state = optimizer.bind(values).advance(*arguments)
+        return jax.tree.leaves(moved), jax.tree.leaves(_plain(optimizer.as_state(new_state, state)))
+
+    def make() -> TracedOptimizer:
+        scalar, step = (jax.ShapeDtypeStruct((), kind) for kind in (layout.dtype, _whole_type()))
+        vector = jax.ShapeDtypeStruct((layout.size,), layout.dtype)
+        params = [vector] if is_packed else layout.leaf_shapes()
+        first = trace(begin, numbers, params)
+        arguments = params, params, first.output_shapes, batch_loss or scalar, scalar, step
+        later = trace(advance, numbers, *arguments)
+        return TracedOptimizer({}, first, later, bool(batch_loss) or later.graph.reads(-3))
+
     try:
-        return fingerprint(value, jax.ShapeDtypeStruct((), jnp.result_type(int)))
+        with precision(layout.dtype):
+            if (identity := optimizer.identity()) is None:
+                return make()
+            code = identity, tuple(numbers), *map(_by_value, fixed.items())
+            return once((code, layout, is_packed, _forms(batch_loss)), make)
+    except InputError:
+        raise
+    except Exception as error:
+        raise untraceable(f"The optimizer {optimizer.name}", error) from error
+
+
+def _by_identity(setting: tuple[str, Any]) -> Hashable:
+    name, value = setting
+    is_plain = isinstance(value, int | float | str | None)
+    return name, type(value), value if is_plain else id(value)
+
+
+def _by_value(setting: tuple[str, Any]) -> Hashable:
+    name, value = setting
+    if not callable(value):
+        return name, repr(value)
+    try:
+        return name, trace(value, jax.ShapeDtypeStruct((), _whole_type())).digest()
     except Exception as error:
         raise untraceable("The schedule", error) from error
 
 
-def _is_key(shape: Any) -> bool:
-    return jax.dtypes.issubdtype(shape.dtype, jax.dtypes.prng_key)
+def _forms(tree: Any) -> Hashable:
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+
+
+def _whole_type() -> np.dtype:
+    return jax.dtypes.canonicalize_dtype(int)
+
+
+def _plain(state: Any) -> Any:
+    def plain(leaf: Any) -> Any:
+        is_key = jax.dtypes.issubdtype(getattr(leaf, "dtype", float), jax.dtypes.prng_key)
+        return KeyData(jax.random.key_data(leaf)) if is_key else leaf
+
+    return jax.tree.map(plain, state)
+
+
+def _with_keys(state: Any) -> Any:
+    def is_key(node: Any) -> bool:
+        return isinstance(node, KeyData)
+
+    return jax.tree.map(
+        lambda a: jax.random.wrap_key_data(a.data) if is_key(a) else a, state, is_leaf=is_key
+    )

@@ -5,26 +5,33 @@ from typing import Any
 import jax
 import numpy as np
 
-from gdlab.core.objective import precision
+from gdlab.core.arrays import precision
+from gdlab.core.layout import Layout
+from gdlab.core.objective import Objective
 from gdlab.execute import tiles
+from gdlab.execute.compiling import compiled
 
 
-def at_points(function: Any, points: np.ndarray, footprint: int = 1) -> np.ndarray:
-    """`function` is a pytree, so that its values need no new compilation."""
-    most = tiles.widest(jax.local_devices()[0], footprint)
-    width = 1 if len(points) == 1 else most
-    values = []
+def losses(objective: Objective, points: np.ndarray) -> np.ndarray:
+    return at_points(objective, None, points, objective.footprint)
+
+
+def at_points(
+    function: Any, layout: Layout | None, points: np.ndarray, footprint: int
+) -> np.ndarray:
+    """`function` takes a point's leaves if there is a `layout`, and otherwise its coordinates."""
+    device = jax.local_devices()[0]
+    most = tiles.widest(device, tiles.Cost(footprint + points.shape[1]))
+    width, values = 1 if len(points) == 1 else most, []
     with precision(points.dtype):
         for first in range(0, len(points), width):
-            tile = points.take(np.arange(first, first + width), axis=0, mode="clip")
-            values.append(np.asarray(_at_tile(function, tile)))
+            arguments = function, points.take(np.arange(first, first + width), axis=0, mode="clip")
+            values.append(np.asarray(compiled(_at_tile, layout, device, arguments)(*arguments)))
     return np.concatenate(values)[: len(points)] if values else np.empty(0)
 
 
-def losses(objective: Any, points: np.ndarray) -> np.ndarray:
-    return at_points(objective, points, objective.footprint)
+def _at_tile(layout: Layout | None, function: Any, tile: jax.Array) -> jax.Array:
+    def one(x: jax.Array) -> jax.Array:
+        return function(x if layout is None else layout.split(x))
 
-
-@jax.jit
-def _at_tile(function: Any, tile: jax.Array) -> jax.Array:
-    return function(tile[0])[None] if len(tile) == 1 else jax.vmap(function)(tile)
+    return one(tile[0])[None] if len(tile) == 1 else jax.vmap(one)(tile)

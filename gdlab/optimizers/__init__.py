@@ -1,5 +1,6 @@
-"""Update rules. None has a loop: the engine runs them."""
+"""Update rules. None has a loop: `core` takes the steps."""
 
+from collections.abc import Callable
 from typing import Any
 
 from gdlab.errors import InputError
@@ -13,6 +14,7 @@ __all__ = [
     "Adagrad",
     "Adam",
     "AdamW",
+    "AnyOptimizer",
     "FromOptax",
     "Momentum",
     "Optimizer",
@@ -22,6 +24,9 @@ __all__ = [
     "from_optax",
     "method_of",
 ]
+
+# One of gdlab's, or a ready-made one of Optax's, which is a tuple of two functions.
+AnyOptimizer = Optimizer | tuple[Callable[..., Any], ...]
 
 
 def as_optimizer(value: Any) -> Optimizer:

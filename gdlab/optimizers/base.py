@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gdlab.errors import InputError, unknown_name
+from gdlab.optimizers.vectors import Tree, length, to_tree, to_vector
 
 Value = Any  # A number, or an array of numbers to sweep.
 Rate = Any  # A value, or a schedule: a function of the step.
@@ -18,14 +19,14 @@ Rate = Any  # A value, or a schedule: a function of the step.
 # The hyperparameters with a known meaning: the interval that each must lie in.
 AT_LEAST_ZERO = ("lr", "lr_factor", "eps", "weight_decay", "clip")
 BELOW_ONE = ("b1", "b2", "decay")
+LEAST_LENGTH = 1e-18  # Of a gradient to clip: its square is still a float32.
 
 
 class Context(NamedTuple):
     """What some optimizers need besides the gradient."""
 
     loss: jax.Array
-    loss_function: Callable[[jax.Array], jax.Array]
-    as_tree: Callable[[jax.Array], Any]
+    loss_function: Callable[[Tree], jax.Array]  # On this step's batch.
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
@@ -118,45 +119,82 @@ class Optimizer:
         settings = ", ".join(shown)
         return f"{self.name}({settings})" if settings else self.name
 
-    # The rest is the engine's side.
+    # The rest is the protocol that `core` calls, on trees. `_begin` and `_advance` adapt `init`
+    # and `update` to it.
+
+    def begin(self, params: Tree) -> Any:
+        """The first state, with the shapes and types that it keeps at every step."""
+        return self.at_step(0)._begin(params)
+
+    def advance(
+        self, params: Tree, gradient: Tree, state: Any, step: Any, context: Context
+    ) -> tuple[Tree, Any]:
+        """The next parameters, each leaf in its own type, and the next state."""
+        if self.clip is not None:
+            share = weak(jnp.minimum(1, self.clip / jnp.maximum(length(gradient), LEAST_LENGTH)))
+            gradient = jax.tree.map(lambda leaf: leaf * share, gradient)
+        return self.at_step(step)._advance(params, gradient, state, step, context)
 
     def bind(self, values: dict[str, Any]) -> Self:
-        """A copy with these values, unchecked: they may be traced."""
+        """A copy with these values, unchecked."""
         bound = copy.copy(self)
         vars(bound).update(values)
         return bound
 
-    def identity(self) -> Any:
+    def at_step(self, step: Any) -> Self:
+        """A copy that holds this step's rate as a number."""
+        settings = self.hyperparameters
+        if self.has_rate:
+            step, rate = jnp.asarray(step, int), settings[self.rate_name]
+            rate = rate(step) if callable(rate) else rate
+            rate = rate if self.lr_scale is None else rate * self.lr_scale(step)
+            settings[self.rate_name] = jnp.asarray(rate, float)
+        return self.bind({name: weak(value) for name, value in settings.items()})
+
+    def identity(self) -> Hashable | None:
         """What fixes the rule, given its settings. None if only tracing it can tell."""
-        return type(self) if type(self).__module__.startswith("gdlab.") else None
+        return type(self) if self.is_built_in else None
 
-    def begin(self, x: jax.Array, as_tree: Callable[[jax.Array], Any]) -> Any:
-        return self._at(0, x.dtype).init(x)
+    @property
+    def is_built_in(self) -> bool:
+        """Whether this is one of gdlab's own rules, which wait for no step."""
+        return type(self).__module__.startswith("gdlab.")
 
-    def advance(self, x: Any, gradient: Any, state: Any, step: Any, context: Context) -> Any:
-        if self.clip is not None:
-            gradient = gradient * jnp.minimum(1, self.clip / _length(gradient))
-        return self._at(step, x.dtype)._step(x, gradient, state, step, context)
-
-    def follows_schedule(self, state: Any) -> bool:
-        """Whether the same point and state may lead elsewhere at a later step."""
+    @property
+    def has_schedule(self) -> bool:
         return self.lr_scale is not None or callable(self.hyperparameters.get(self.rate_name))
 
     def evaluations(self, state: Any, steps: Any) -> Any:
         """How many gradients it has taken to get to this state."""
         return steps
 
-    def _step(self, x: Any, gradient: Any, state: Any, step: Any, context: Context) -> Any:
-        return self.update(x, gradient, state, step)
+    def _begin(self, params: Tree) -> Any:
+        return self._settled(self.init(to_vector(params)), params)
 
-    def _at(self, step: Any, dtype: Any) -> Self:
-        """A copy that holds this step's rate as a plain number."""
-        if not self.has_rate:
-            return self
-        step, rate = jnp.asarray(step, int), self.hyperparameters[self.rate_name]
-        rate = rate(step) if callable(rate) else rate
-        rate = rate if self.lr_scale is None else rate * self.lr_scale(step)
-        return self.bind({self.rate_name: jnp.asarray(rate, dtype)})
+    def _advance(
+        self, params: Tree, gradient: Tree, state: Any, step: Any, context: Context
+    ) -> tuple[Tree, Any]:
+        x = to_vector(params)
+        pair = self.update(x, to_vector(gradient), state, step)
+        if not (isinstance(pair, tuple) and len(pair) == 2 and np.shape(pair[0]) == x.shape):
+            raise InputError(f"{self.name}.update must return the pair (x, state), x as it came.")
+        return to_tree(pair[0], params), pair[1]
+
+    def _settled(self, state: Any, params: Tree) -> Any:
+        """The state in the form that a step gives it: `init` may give a plain 0 for a vector."""
+
+        def after_a_step(params: Tree, state: Any) -> Any:
+            context = Context(jnp.zeros(()), lambda tree: to_vector(tree).sum())
+            return self._advance(params, params, state, jnp.asarray(0, int), context)[1]
+
+        return self.as_state(state, jax.eval_shape(after_a_step, params, state))
+
+    def as_state(self, state: Any, like: Any) -> Any:
+        """The state with the shapes and types of another, since a compiled loop keeps them."""
+        leaves, (forms, structure) = jax.tree.leaves(state), jax.tree.flatten(like)
+        if len(leaves) != len(forms):
+            raise InputError(f"{self.name}: init and update must give states of one structure.")
+        return jax.tree.unflatten(structure, list(map(_formed, leaves, forms)))
 
     def _modifiers(self) -> dict[str, Any]:
         modifiers = {"lr_scale": self.lr_scale, "clip": self.clip}
@@ -172,6 +210,39 @@ class Optimizer:
         }
 
 
+class Elementwise(Optimizer):
+    """A rule that treats each number by itself, so that it can take a tree leaf by leaf.
+
+    Its state is a dict of arrays like x. A user's subclass still sees one vector.
+    """
+
+    def _begin(self, params: Tree) -> Any:
+        if not self.is_built_in:
+            return super()._begin(params)
+        leaves, structure = jax.tree.flatten(params)
+        return _by_name([self.init(leaf) for leaf in leaves], structure)
+
+    def _advance(
+        self, params: Tree, gradient: Tree, state: Any, step: Any, context: Context
+    ) -> tuple[Tree, Any]:
+        if not self.is_built_in:
+            return super()._advance(params, gradient, state, step, context)
+        leaves, structure = jax.tree.flatten(params)
+        parts = {name: jax.tree.leaves(tree) for name, tree in dict(state).items()}
+        moved, states = [], []
+        for i, (x, slope) in enumerate(zip(leaves, jax.tree.leaves(gradient), strict=True)):
+            new_x, new_state = self.update(x, slope, {name: parts[name][i] for name in parts}, step)
+            moved.append(new_x.astype(x.dtype))
+            states.append(new_state)
+        return jax.tree.unflatten(structure, moved), _by_name(states, structure)
+
+
+def weak(value: Any) -> Any:
+    """A float of JAX's as if it were Python's, so that it leaves each leaf's type as it is."""
+    is_float = isinstance(value, jax.Array | np.floating) and value.dtype.kind == "f"
+    return jax.lax.full_like(1.0, value) if is_float and not value.ndim else value
+
+
 def is_axis(value: Any) -> bool:
     """Whether this setting is a list of values to sweep."""
     return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
@@ -181,19 +252,28 @@ def number_kind(value: Any) -> str:
     """NumPy's letter for the kind of a number or of a list of them; "O" for anything else."""
     if not (isinstance(value, Real) or is_axis(value) or hasattr(value, "dtype")):
         return "O"
+    if isinstance(value, jax.core.Tracer):
+        return value.dtype.kind
     try:
         return np.asarray(value).dtype.kind
     except ValueError:
         return "O"
 
 
-def _length(vector: jax.Array) -> jax.Array:
-    """The Euclidean length, also of a vector whose squares would overflow."""
-    largest = jnp.maximum(jnp.max(jnp.abs(vector)), jnp.finfo(vector.dtype).tiny)
-    return largest * jnp.linalg.norm(vector / largest)
+def _by_name(states: list[Any], structure: Any) -> dict[str, Tree]:
+    """From a state for each leaf to one state of trees."""
+    return {name: structure.unflatten([state[name] for state in states]) for name in states[0]}
+
+
+def _formed(leaf: Any, form: Any) -> jax.Array:
+    if jax.dtypes.issubdtype(form.dtype, jax.dtypes.prng_key):
+        return leaf
+    return jnp.broadcast_to(jnp.asarray(leaf, form.dtype), form.shape)
 
 
 def _check(name: str, value: Any, is_number: bool) -> None:
+    if isinstance(value, jax.core.Tracer):  # As in `unroll`: it has no value yet.
+        return
     if is_axis(value) and is_number and (np.ndim(value) != 1 or not len(value)):
         raise InputError(f"{name} must be one number, or a flat list of at least one to sweep.")
     if not is_number:
@@ -217,7 +297,7 @@ def _check(name: str, value: Any, is_number: bool) -> None:
 def _short(value: Any) -> str:
     if callable(value):
         return "<schedule>"
-    if number_kind(value) not in "fiu":
+    if number_kind(value) not in "fiu" or isinstance(value, jax.core.Tracer):
         return repr(value)
     if is_axis(value):
         return f"<{len(value):,} from {np.min(value):.4g} to {np.max(value):.4g}>"

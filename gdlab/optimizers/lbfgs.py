@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from gdlab.optimizers.base import Context, Optimizer
+from gdlab.optimizers.vectors import Tree, to_tree, to_vector
 
 MOST_PARAMETERS_RESCALED = 300
 STEPS_BETWEEN_RESCALINGS = 25
@@ -43,6 +44,21 @@ class ScaledLBFGS(Optimizer):
     def evaluations(self, state: Any, steps: Any) -> Any:
         return state["evaluations"]
 
+    def _begin(self, params: Tree) -> Any:
+        return self.init(_wide_vector(params))
+
+    def _advance(
+        self, params: Tree, gradient: Tree, state: Any, step: Any, context: Context
+    ) -> tuple[Tree, Any]:
+        x = _wide_vector(params)
+
+        def loss_function(x: jax.Array) -> jax.Array:
+            return context.loss_function(to_tree(x, params)).astype(x.dtype)
+
+        on_vectors = Context(context.loss.astype(x.dtype), loss_function)
+        x, state = self._step(x, _wide_vector(gradient), state, step, on_vectors)
+        return to_tree(x, params), state
+
     def _step(self, x: Any, gradient: Any, state: Any, step: Any, context: Context) -> Any:
         def rescaled() -> dict[str, Any]:
             _, product = jax.vjp(jax.grad(context.loss_function), x)
@@ -66,6 +82,12 @@ class ScaledLBFGS(Optimizer):
             "evaluations": state["evaluations"] + trials,
         }
         return x + length * dx, state | changes
+
+
+def _wide_vector(tree: Tree) -> jax.Array:
+    """Half precision is too coarse for a memory of curvature."""
+    vector = to_vector(tree)
+    return vector.astype(jnp.promote_types(vector.dtype, jnp.float32))
 
 
 def _lbfgs() -> Any:

@@ -3,7 +3,7 @@
 import copy
 import functools
 import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any, Self
 
 import jax
@@ -11,6 +11,7 @@ import jax.numpy as jnp
 
 from gdlab.errors import InputError, unknown_name
 from gdlab.optimizers.base import Context, Optimizer, is_axis, number_kind
+from gdlab.optimizers.vectors import Tree
 
 MODIFIERS = ("lr_scale", "clip")
 
@@ -90,46 +91,47 @@ class FromOptax(Optimizer):
         is_plain = all(number_kind(v) != "O" or isinstance(v, str | None) for v in others)
         return self.source if is_plain and self._is_from_optax() else None
 
+    @property
+    def is_built_in(self) -> bool:
+        return False
+
     def init(self, x: jax.Array) -> Any:
-        return self.begin(x, lambda vector: vector)
+        return self.begin(x)
 
     def update(self, x: jax.Array, gradient: jax.Array, state: Any, step: Any) -> tuple[Any, Any]:
-        updates, inner = self.transformation().update(gradient, state["optax"], x)
-        return x + self.settings.get("lr_factor", 1) * updates, {**state, "optax": inner}
-
-    def begin(self, x: jax.Array, as_tree: Callable[[jax.Array], Any]) -> Any:
-        inner = self._at(0, x.dtype).transformation().init(as_tree(x))
-        has_search = _line_search_steps(inner) is not None
-        return {"optax": inner} | ({"evaluations": jnp.zeros((), int)} if has_search else {})
-
-    def follows_schedule(self, state: Any) -> bool:
-        structure = str(jax.tree.structure(state))
-        return super().follows_schedule(state) or "Schedule" in structure or "Inject" in structure
+        return self.advance(x, gradient, state, step, Context(jnp.zeros(()), jnp.sum))
 
     def evaluations(self, state: Any, steps: Any) -> Any:
         return state.get("evaluations", steps)
 
-    def _step(self, x: Any, gradient: Any, state: Any, step: Any, context: Context) -> Any:
+    def _begin(self, params: Tree) -> Any:
+        inner = self.transformation().init(params)
+        has_search = _line_search_steps(inner) is not None
+        state = {"optax": inner} | ({"evaluations": jnp.zeros((), int)} if has_search else {})
+        is_loose = any(jax.typeof(leaf).weak_type for leaf in jax.tree.leaves(state))
+        return self._settled(state, params) if is_loose else state
+
+    def _advance(
+        self, params: Tree, gradient: Tree, state: Any, step: Any, context: Context
+    ) -> tuple[Tree, Any]:
         import optax
 
-        def loss(tree: Any) -> jax.Array:
-            return context.loss_function(_as_vector(tree))
-
-        gradients = context.as_tree(gradient)
         updates, inner = optax.with_extra_args_support(self.transformation()).update(
-            gradients,
+            gradient,
             state["optax"],
-            context.as_tree(x),
+            params,
             value=context.loss,
-            grad=gradients,
-            value_fn=loss,
+            grad=gradient,
+            value_fn=context.loss_function,
             # Sophia's name for it, which a line search would refuse.
-            **({} if "evaluations" in state else {"obj_fn": loss}),
+            **({} if "evaluations" in state else {"obj_fn": context.loss_function}),
         )
         state = {**state, "optax": inner}
         if "evaluations" in state:
             state["evaluations"] += _line_search_steps(inner)
-        return x + self.settings.get("lr_factor", 1) * _as_vector(updates), state
+        if self.is_ready_made:
+            updates = jax.tree.map(lambda update: self.lr_factor * update, updates)
+        return optax.apply_updates(params, updates), state
 
     def transformation(self) -> Any:
         """Optax's own object, for these settings."""
@@ -175,9 +177,8 @@ class FromOptax(Optimizer):
         first = self.bind({k: v[0] for k, v in self.axes.items() if len(v)})
 
         def one_step(values: dict[str, Any]) -> Any:
-            x, bound = jnp.zeros(4), first.bind(values)
-            context = Context(x[0], jnp.sum, lambda vector: vector.reshape(2, 2))
-            return bound.advance(x, x, bound.begin(x, context.as_tree), 0, context)
+            x, bound = jnp.zeros((2, 2)), first.bind(values)
+            return bound.update(x, x, bound.init(x), 0)
 
         def failure(values: dict[str, Any]) -> type | None:
             try:
@@ -232,10 +233,6 @@ def _keyword(factory: Any, name: str) -> str:
     """The factory's own name for a setting."""
     is_renamed = name == "lr" and "lr" not in inspect.signature(factory).parameters
     return "learning_rate" if is_renamed else name
-
-
-def _as_vector(tree: Any) -> jax.Array:
-    return jnp.concatenate([jnp.ravel(leaf) for leaf in jax.tree.leaves(tree)])
 
 
 def _line_search_steps(state: Any) -> Any:

@@ -1,33 +1,54 @@
 """The worked examples and the classic landscapes, each with its known optimum."""
 
+import functools
 from collections.abc import Callable
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import jax.numpy as jnp
 import numpy as np
 
 from gdlab.core.problem import Problem
-from gdlab.core.tracing import pure
 from gdlab.errors import InputError
 from gdlab.problems.models import LeastSquares
+from gdlab.tracing import pure
 
 SALES_TABLE = Path(__file__).with_name("ventas.csv")
 REVENUE = [52, 74, 79, 95, 115, 110, 129, 126, 147, 146, 156, 184]
+BUILT_IN: dict[str, Callable[..., Problem]] = {}
+
+Maker = TypeVar("Maker", bound=Callable[..., Problem])
 
 
+def _built_in(make: Maker) -> Maker:
+    """List it for the command line, and have its problems know the call that made them."""
+
+    @functools.wraps(make)
+    def named(*arguments: Any, **keywords: Any) -> Problem:
+        problem = make(*arguments, **keywords)
+        written = [*map(str, arguments), *(f"{name}={value}" for name, value in keywords.items())]
+        problem.source = f"gd.problems.{make.__name__}({', '.join(written)})"
+        return problem
+
+    BUILT_IN[make.__name__] = named
+    return cast(Maker, named)
+
+
+@_built_in
 def parabola() -> Problem:
     """x² - 4x + 5 from 0. The minimum is 1, at 2."""
     return Problem(pure(lambda x: x**2 - 4 * x + 5), 0.0, name="parabola", optimum=2.0)
 
 
+@_built_in
 def revenue() -> LeastSquares:
     """The line b + m x through twelve months of revenue. The parameters are (b, m)."""
     X = np.column_stack([np.ones(12), np.arange(1.0, 13)])
     return LeastSquares((X, np.array(REVENUE, float)), name="revenue", columns=["b", "m"])
 
 
+@_built_in
 def sales() -> LeastSquares:
     """`monto` from scaled `unidades` and `satisfaccion`, with an intercept first.
 
@@ -41,6 +62,7 @@ def sales() -> LeastSquares:
     return LeastSquares((A, y), name="sales (synthetic)", columns=columns)
 
 
+@_built_in
 def rosenbrock(dimension: int = 2) -> Problem:
     """A narrow, curved valley, from (-1.2, 1, ...). The minimum is 0, at (1, 1, ...)."""
     _check_dimension(dimension, least=2)
@@ -51,6 +73,7 @@ def rosenbrock(dimension: int = 2) -> Problem:
     return _landscape("rosenbrock", loss, np.resize([-1.2, 1], dimension), np.ones(dimension))
 
 
+@_built_in
 def himmelblau() -> Problem:
     """Four minima of 0. Descent from the origin finds the one at (3, 2)."""
 
@@ -61,6 +84,7 @@ def himmelblau() -> Problem:
     return _landscape("himmelblau", loss, [0, 0], [3, 2])
 
 
+@_built_in
 def beale() -> Problem:
     """Flat plains and steep walls, from (1, 1). The minimum is 0, at (3, 0.5)."""
 
@@ -71,6 +95,7 @@ def beale() -> Problem:
     return _landscape("beale", loss, [1, 1], [3, 0.5])
 
 
+@_built_in
 def rastrigin(dimension: int = 2) -> Problem:
     """A bowl with a local minimum near every whole point. The lowest is 0, at the origin."""
     _check_dimension(dimension, least=1)
@@ -81,11 +106,13 @@ def rastrigin(dimension: int = 2) -> Problem:
     return _landscape("rastrigin", loss, np.resize([3.3, -2.2], dimension), np.zeros(dimension))
 
 
+@_built_in
 def saddle() -> Problem:
     """x² - y² from (1, 0), which leads to the saddle at the origin. There is no minimum."""
     return _landscape("saddle", lambda x: x[0] ** 2 - x[1] ** 2, [1, 0], None)
 
 
+@_built_in
 def quadratic(condition_number: float = 100, dimension: int = 2) -> Problem:
     """A bowl at the origin, from (1, 1, ...), with curvatures from 1 to `condition_number`."""
     _check_dimension(dimension, least=1 if condition_number == 1 else 2)
@@ -99,14 +126,6 @@ def quadratic(condition_number: float = 100, dimension: int = 2) -> Problem:
     problem = _landscape("quadratic", loss, np.ones(dimension), np.zeros(dimension))
     problem.quadratic = True
     return problem
-
-
-BUILT_IN: dict[str, Callable[[], Problem]] = {
-    make.__name__: make
-    for make in (
-        parabola, revenue, sales, rosenbrock, himmelblau, beale, rastrigin, saddle, quadratic,
-    )
-}  # fmt: skip
 
 
 def _landscape(name: str, loss: Callable[[Any], Any], x0: Any, optimum: Any) -> Problem:

@@ -24,12 +24,18 @@ def formula(text: str, x0: Any = 0) -> Problem:
     start = start_values(x0, names)
     if isinstance(x0, Mapping):
         by_name = dict(zip(names, start, strict=True))
-        return Problem(expression, by_name, name=expression.text, names=sorted(names))
+        problem = Problem(expression, by_name, name=expression.text, names=sorted(names))
+        return problem.changed(
+            source=f"gd.formula({text!r}, x0={dict(zip(names, start.tolist(), strict=True))})"
+        )
 
     def loss(x: Any) -> Any:
         return expression(dict(zip(names, x if len(names) > 1 else [x], strict=True)))
 
-    return Problem(loss, start if len(names) > 1 else start[0], name=expression.text, names=names)
+    problem = Problem(
+        loss, start if len(names) > 1 else start[0], name=expression.text, names=names
+    )
+    return problem.changed(source=f"gd.formula({text!r}, x0={start.tolist()})")
 
 
 def start_values(start: Any, names: list[str]) -> np.ndarray:

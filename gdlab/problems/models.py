@@ -11,13 +11,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gdlab.core.arrays import aligned_empty
-from gdlab.core.problem import Problem, Rows
-from gdlab.core.tracing import pure
+from gdlab.core.arrays import Rows, aligned_empty
+from gdlab.core.problem import Problem
 from gdlab.errors import InputError
 from gdlab.problems import exact
 from gdlab.problems.losses import cross_entropy, log_loss, squared_error
 from gdlab.problems.scaling import Scaling
+from gdlab.tracing import pure
 
 MOST_NUMBERED_CLASSES = 100
 MOST_NETWORK_PARAMETERS = 100_000_000
@@ -29,7 +29,7 @@ NEARLY_COLLINEAR = 1e-7  # Squared, as in the Hessian, it is close to rounding.
 class Model(Problem):
     """A loss that is the mean error of `outputs(params, X)`, plus an optional L2 penalty."""
 
-    rowwise = True
+    rowwise = owns_data = True
 
     def __init__(
         self,
@@ -56,9 +56,12 @@ class Model(Problem):
         for name in vars(self):
             if isinstance(getattr(type(self), name, None), functools.cached_property):
                 delattr(changed, name)
-        vars(changed).update(changes, l2=checked_l2(changes.get("l2", self.l2)))
+        vars(changed).update(changes, source=None, l2=checked_l2(changes.get("l2", self.l2)))
         changed.loss = changed._loss()
         return changed
+
+    def on_rows(self, kept: np.ndarray) -> Self:
+        return self.replace(data=super().on_rows(kept).data)
 
     def with_scale(self, scale: bool) -> Self:
         """The same table with its columns scaled, or in their own units."""

@@ -6,11 +6,10 @@ from typing import Any
 from gdlab.errors import InputError, unknown_name
 from gdlab.reports import diagnoses, explanations, fits, races, runs, sweeps, tunings
 from gdlab.verbs.compare import Comparison
-from gdlab.verbs.diagnose import Diagnosis
 from gdlab.verbs.explain import Explanation
 from gdlab.verbs.fit import Fit
-from gdlab.verbs.minimize import Run
 from gdlab.verbs.result import Result
+from gdlab.verbs.run import Diagnosis, Run
 from gdlab.verbs.sweep import Sweep
 from gdlab.verbs.tune import Tuning
 from gdlab.views.files import Draw

@@ -1,7 +1,7 @@
 """Figures of a diagnosis: the run beside its fix."""
 
 from gdlab.reports import runs
-from gdlab.verbs.diagnose import Diagnosis
+from gdlab.verbs.run import Diagnosis
 from gdlab.views.files import Draw
 
 

@@ -94,9 +94,7 @@ def _rates(
 def _settings(job: Job, terrain: Terrain, steps: int, runs: int) -> Settings:
     numbers = runs * steps * job.problem.layout.size
     every = int(np.ceil(numbers / RECORDED_NUMBERS))
-    settings = job.settings.replace(
-        steps=steps, record_every=every, record_path=True, dtype=job.dtype
-    )
+    settings = job.settings.replace(steps=steps, record_every=every, record_path=True)
     if terrain.note and settings.batches is not None:  # They name rows that the sample may lack.
         settings = settings.replace(batches=None, batch_size=job.batch_sizes[0])
     return dataclasses.replace(settings, sharpness=False, leaf_norms=False, executor=None)

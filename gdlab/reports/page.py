@@ -8,11 +8,12 @@ from gdlab.execute import Job, Settings, Status
 from gdlab.optimizers import SGD
 from gdlab.reports import catalogue, explorer
 from gdlab.summary import Summary
+from gdlab.verbs.calls import script
 from gdlab.verbs.compare import Comparison
 from gdlab.verbs.explain import Explanation
 from gdlab.verbs.fit import Fit
-from gdlab.verbs.minimize import Run
 from gdlab.verbs.result import Result
+from gdlab.verbs.run import Run
 from gdlab.verbs.sweep import Sweep
 from gdlab.version import VERSION
 from gdlab.views import files
@@ -34,7 +35,7 @@ def page_of(result: Result, command: str | None) -> str:
         diagnosis=_diagnosis(result, run),
         pictures=_pictures(result, run),
         explorer=_explorer(result, run),
-        recipe=command or _script(result.call()),
+        recipe=command or script(result.call()),
         version=VERSION,
     )
 
@@ -74,7 +75,7 @@ def _pictures(result: Result, run: Run | None) -> list[tuple[bytes, str]]:
     drawings = catalogue.of(result)
     if "map" in drawings:  # It shows the steps, or else the loss.
         drawings.pop("steps")
-    is_recorded = run is not None and run.outcome.trace is not None
+    is_recorded = run is not None and run.outcome.records is not None
     is_recorded = is_recorded and isinstance(result, Run | Fit)
     wanted = FREE_KINDS | (RECORDED_KINDS if run and (is_recorded or _is_cheap(run)) else set())
     if run is not None:
@@ -99,8 +100,3 @@ def _explorer(result: Result, run: Run | None) -> Explorer | None:
         swept = rates if rates.dtype.kind in "fiu" else swept
     end = None if run.status == Status.DIVERGED else run.outcome.x[0]
     return explorer.around(run.job, end, swept)
-
-
-def _script(call: str) -> str:
-    imports = {"gd.": "import gdlab as gd", "np.": "import numpy as np", "optax.": "import optax"}
-    return "\n".join([*(line for use, line in imports.items() if use in call), "", call])

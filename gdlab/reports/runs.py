@@ -12,7 +12,7 @@ from gdlab.execute import Job, Outcome, Status, score
 from gdlab.optimizers import method_of
 from gdlab.reports.terrain import draw_paths, known_minimum
 from gdlab.verbs import history
-from gdlab.verbs.minimize import Run
+from gdlab.verbs.run import Run
 from gdlab.views import curves
 from gdlab.views.animation import early_and_late
 from gdlab.views.curves import Curve
@@ -155,7 +155,7 @@ def _curve(label: str, run: Run, table: pd.DataFrame, column: str) -> Curve:
 
 def _recorded(run: Run) -> pd.DataFrame:
     """The history, without taking the run again if its sweep kept one."""
-    return run.history if run.outcome.trace is None else history.of_sweep(run.outcome)
+    return run.history if run.outcome.records is None else history.of_sweep(run.outcome)
 
 
 def _records_batches(job: Job) -> bool:

@@ -1,10 +1,8 @@
 """A problem's loss, made cheap enough to take at every point of a picture."""
 
-import copy
 import dataclasses
 from collections.abc import Sequence
 
-import jax
 import numpy as np
 from matplotlib.axes import Axes
 
@@ -33,15 +31,13 @@ class Terrain:
     def of(cls, job: Job) -> "Terrain":
         problem, note = job.problem, ""
         rows = problem.compact(np.inf)
-        objective = Objective.of(problem, rows, job.dtype, is_mean=job.has_batches)
+        objective = job.objective if rows is problem.data else Objective.of(problem, rows)
         is_slow = objective.work * 50**2 > SURVEY_WORK and rows is problem.data
         if is_slow and problem.rows > SAMPLED_ROWS and (problem.rowwise or job.has_batches):
             note = f"{SAMPLED_ROWS:,} of {problem.rows:,} rows"
             chosen = np.random.default_rng(0).choice(problem.rows, SAMPLED_ROWS, replace=False)
-            problem = copy.copy(problem)
-            problem.data = jax.tree.map(lambda array: array[chosen], problem.data)
-            problem.validation = ()
-            objective = Objective.of(problem, problem.data, job.dtype)
+            problem = problem.on_rows(chosen).changed(validation=())
+            objective = job.objective_on(problem, problem.data)
         return cls(problem, objective, job.dtype, note)
 
     def loss(self, points: np.ndarray) -> np.ndarray:

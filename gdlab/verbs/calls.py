@@ -1,17 +1,22 @@
 """Calls written out as Python, so that a page can say how to get its result again."""
 
+import ast
 import functools
+import math
 import os
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
-from gdlab.errors import InputError
-from gdlab.optimizers import FromOptax, Optimizer, ScaledLBFGS, is_transformation
+from gdlab.optimizers import FromOptax, Optimizer, is_transformation
 from gdlab.problems import Problem
-from gdlab.problems.builtin import BUILT_IN
 
+IMPORTS = {
+    "functools": "import functools",
+    "gd": "import gdlab as gd",
+    "np": "import numpy as np",
+    "optax": "import optax",
+}
 MOST_VALUES_LISTED = 24
 
 
@@ -20,24 +25,26 @@ def call(verb: str, *arguments: Any, **keywords: Any) -> str:
     return f"gd.{verb}({_listed(arguments, keywords)})"
 
 
-def checked_problem(problem: Any) -> Problem:
-    if isinstance(problem, Problem):
-        return problem
-    if isinstance(getattr(problem, "problem", None), Problem):
-        return problem.problem
-    make = "gd.formula(text, x0)" if isinstance(problem, str) else "gd.Problem(loss, x0)"
-    raise InputError(f"Expected a problem, not {type(problem).__name__}. Make one with {make}.")
+def script(code: str) -> str:
+    """A call with its imports, and a list of what the reader must supply."""
+    names = dict.fromkeys(
+        node.id for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)
+    )
+    lines = [line for name, line in IMPORTS.items() if name in names] + [""]
+    if yours := [name for name in names if name not in IMPORTS and name != "range"]:
+        lines.append(f"# First define your own: {', '.join(yours)}")
+    return "\n".join([*lines, code])
 
 
 def _listed(arguments: Any, keywords: dict[str, Any]) -> str:
+    shown = [_written(value, "optimizer") for value in arguments if value is not None]
     given = {name: value for name, value in keywords.items() if value is not None}
-    shown = [_written(value, "...") for value in arguments if not isinstance(value, ScaledLBFGS)]
     return ", ".join(shown + [f"{name}={_written(value, name)}" for name, value in given.items()])
 
 
 def _written(value: Any, name: str) -> str:
     if isinstance(value, Problem):
-        return _problem(value)
+        return value.source or "problem"
     if isinstance(value, Optimizer):
         return _optimizer(value)
     if is_transformation(value):
@@ -45,7 +52,9 @@ def _written(value: Any, name: str) -> str:
     if isinstance(value, np.dtype | os.PathLike):
         return repr(str(value))
     if getattr(value, "shape", None) == ():
-        return repr(value.item())
+        return _written(value.item(), name)
+    if isinstance(value, float) and not math.isfinite(value):
+        return repr(value).replace("inf", "np.inf").replace("nan", "np.nan")
     if isinstance(value, str | int | float | range | None):
         return repr(value)
     if isinstance(value, dict):
@@ -54,11 +63,14 @@ def _written(value: Any, name: str) -> str:
         return _sequence(value, name)
     if isinstance(value, functools.partial):
         return f"functools.partial({_listed((value.func, *value.args), value.keywords)})"
-    package = getattr(value, "__module__", "").partition(".")[0]
-    own_name = getattr(value, "__qualname__", "<")
+    module, own_name = getattr(value, "__module__", None) or "", getattr(value, "__qualname__", "<")
     if "<" in own_name:
         return name
-    return {"gdlab": "gd.", "optax": "optax."}.get(package, "") + own_name
+    if module.startswith("gdlab."):
+        return f"gd.optimizers.{own_name}" if own_name == "ScaledLBFGS" else f"gd.{own_name}"
+    if module.startswith("optax."):
+        return f"optax.contrib.{own_name}" if ".contrib." in module else f"optax.{own_name}"
+    return own_name
 
 
 def _sequence(values: Any, name: str) -> str:
@@ -73,26 +85,10 @@ def _sequence(values: Any, name: str) -> str:
     return name
 
 
-def _problem(problem: Problem) -> str:
-    make = BUILT_IN.get(problem.name.partition(" ")[0])
-    if make is not None and problem.optimum is not None and problem.layout.size <= 3:
-        built_in, origin = make(), np.full(problem.layout.size, 0.5)
-        if built_in.layout.key == problem.layout.key and built_in.rows == problem.rows:
-            same_start = np.array_equal(built_in.flat_starts([0]), problem.flat_starts([0]))
-            losses = {float(p.evaluate(jnp.asarray(origin), p.data)) for p in (built_in, problem)}
-            if same_start and len(losses) == 1:
-                return f"gd.problems.{make.__name__}()"
-    if type(problem.loss).__name__ == "Expression" or "formula" in getattr(
-        problem.loss, "__qualname__", ""
-    ):
-        return call("formula", problem.name, x0=problem.x0)
-    return "problem"
-
-
 def _optimizer(optimizer: Optimizer) -> str:
     settings = optimizer.hyperparameters
     if isinstance(optimizer, FromOptax):
         source = "chain" if optimizer.is_ready_made else _written(optimizer.source, "factory")
         settings = {"learning_rate" if k == "lr" else k: v for k, v in settings.items()}
         return f"gd.from_optax({', '.join(filter(None, [source, _listed((), settings)]))})"
-    return f"{_written(type(optimizer), optimizer.name)}({_listed((), settings)})"
+    return f"{_written(type(optimizer), type(optimizer).__name__)}({_listed((), settings)})"

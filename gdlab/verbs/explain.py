@@ -10,9 +10,12 @@ import pandas as pd
 from gdlab import curvature
 from gdlab.core.objective import Objective
 from gdlab.errors import InputError
+from gdlab.execute import Job, Settings
+from gdlab.optimizers import SGD
 from gdlab.problems import Problem
 from gdlab.summary import Summary, count, number
-from gdlab.verbs.calls import call, checked_problem
+from gdlab.verbs.calling import checked_problem, verb
+from gdlab.verbs.calls import call
 from gdlab.verbs.result import Result
 
 ACCURACY = 1e-6  # The table's steps shrink the distance to the minimum by this factor.
@@ -154,21 +157,33 @@ class Explanation(Result):
         return notes + self.columns
 
 
+@verb
 def explain(problem: Problem, at: Any = None, beta: float = 0.9) -> Explanation:
     """The Hessian's eigenvalues, and the stable and the fastest rates that follow from them.
 
-    `at` is the point: parameters, or a `Run` for where it ended. By default it is the start.
-    `beta` is the momentum at which the edges of momentum and Nesterov are given.
+    Args:
+        problem: The loss and its start.
+        at: The point: parameters, or a `Run` or `Fit` for where it ended. By default, the start.
+        beta: The momentum at which the edges of momentum and Nesterov are given.
+
+    Returns:
+        An `Explanation`, with `eigenvalues`, `max_lr`, `best_lr` and a `table` by method.
+
+    >>> explain(problems.revenue()).max_lr
     """
     problem = checked_problem(problem)
     if not (isinstance(beta, Real) and 0 <= float(beta) < 1):
         raise InputError(f"beta must be one number, at least 0 and below 1; got {beta!r:.60}.")
     run = _as_run(at)
-    x, place = _point(problem, at, run)
-    if run is not None and run.problem is problem:
-        objective = run.job.objective
+    if run is None or problem is not run.problem:
+        job = Job(
+            problem, SGD(1.0), Settings(steps=problem.layout.size, dtype=run and run.settings.dtype)
+        )
     else:
-        objective = Objective.of(problem, problem.compact(len(x)), x.dtype)
+        job = run.job
+    problem, objective = job.problem, job.objective
+    x, place = _point(problem, at, run)
+    job.seal()
     spectrum = curvature.spectrum(objective, x)
     if np.isnan(spectrum.top):
         raise InputError(
@@ -192,7 +207,7 @@ def _as_run(at: Any) -> Any:
 
 
 def _point(problem: Problem, at: Any, run: Any) -> tuple[np.ndarray, str]:
-    dtype = problem.layout.dtype if run is None else run.job.dtype
+    dtype = problem.layout.dtype
     if run is not None:
         x, place = problem.layout.flatten(run.x), "the run's last point"
     elif at is not None:

@@ -5,24 +5,24 @@ import pandas as pd
 
 from gdlab import curvature
 from gdlab.execute import Outcome, score
-from gdlab.execute.trace import Trace
+from gdlab.execute.records import Records
 
 MOST_VALIDATED_WITH_BATCHES = 200
 
 
 def of_sweep(outcome: Outcome) -> pd.DataFrame:
     """A row for each run and recorded step, and one for the step at which each run ended."""
-    trace, ends = _trace(outcome), outcome.steps
-    was_taken = trace.steps <= ends[:, None]
-    was_taken &= ~np.isnan(trace.loss) | (trace.steps == 0)
+    records, ends = _records(outcome), outcome.steps
+    was_taken = records.steps <= ends[:, None]
+    was_taken &= ~np.isnan(records.loss) | (records.steps == 0)
     run, slot = np.nonzero(was_taken)
     columns = {
         "run": run,
-        "step": trace.steps[slot],
-        "loss": trace.loss[was_taken],
-        "grad_norm": trace.grad_norm[was_taken],
+        "step": records.steps[slot],
+        "loss": records.loss[was_taken],
+        "grad_norm": records.grad_norm[was_taken],
     }
-    has_end = (was_taken & (trace.steps == ends[:, None])).any(axis=1)
+    has_end = (was_taken & (records.steps == ends[:, None])).any(axis=1)
     if len(lacking := np.flatnonzero(~has_end)):
         places = np.searchsorted(run, lacking, side="right")
         last = [lacking, ends[lacking], outcome.loss[lacking], outcome.grad_norm[lacking]]
@@ -48,24 +48,24 @@ def of_run(outcome: Outcome, path_steps: np.ndarray, points: np.ndarray) -> pd.D
 
 def path(outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
     """A lone run's recorded steps and points, with the last."""
-    trace, end = _trace(outcome), outcome.steps[0]
-    points = trace.arrays["path"][0]
-    before = (trace.path_steps < end) & ~np.isnan(points[:, 0])
-    return np.append(trace.path_steps[before], end), np.concatenate([points[before], outcome.x])
+    records, end = _records(outcome), outcome.steps[0]
+    points = records.arrays["path"][0]
+    before = records.path_steps < end
+    return np.append(records.path_steps[before], end), np.concatenate([points[before], outcome.x])
 
 
 def leaf_norms(outcome: Outcome) -> pd.DataFrame:
-    trace, leaves = _trace(outcome), outcome.job.problem.layout.paths
-    taken = trace.steps <= outcome.steps[0]
-    norms = trace.arrays["leaf_norms"][0, taken]
+    records, leaves = _records(outcome), outcome.job.problem.layout.paths
+    taken = records.steps <= outcome.steps[0]
+    norms = records.arrays["leaf_norms"][0, taken]
     return pd.DataFrame({
-        "step": np.repeat(trace.steps[taken], len(leaves)),
+        "step": np.repeat(records.steps[taken], len(leaves)),
         "leaf": np.tile(leaves, len(norms)),
         "grad_norm": norms[:, 0].ravel(),
         "update_norm": norms[:, 1].ravel(),
     })  # fmt: skip
 
 
-def _trace(outcome: Outcome) -> Trace:
-    assert outcome.trace is not None
-    return outcome.trace
+def _records(outcome: Outcome) -> Records:
+    assert outcome.records is not None
+    return outcome.records

@@ -1,9 +1,11 @@
 """What every result can do: print itself, draw itself, and write a page."""
 
+import io
 import os
+import pickle
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from gdlab import hooks
 from gdlab.summary import Summary
@@ -27,6 +29,10 @@ class Result:
     def call(self) -> str:
         """The Python call that gives this result."""
         raise NotImplementedError
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A result may hold a lambda, or a class from a notebook, which go by value."""
+        return pickle.loads, (_pickled(self),)
 
     def __repr__(self) -> str:
         return self.summary().text()
@@ -62,3 +68,17 @@ class Result:
     ) -> Path:
         """Write one HTML page that works offline. It quotes `command`, or else the Python call."""
         return hooks.load_reports().report(self, path, command, inputs)
+
+
+def _pickled(result: Result) -> bytes:
+    import cloudpickle
+
+    class Pickler(cloudpickle.Pickler):
+        def reducer_override(self, value: Any) -> Any:
+            if isinstance(value, Result):  # In one pickle, so that what they share is stored once.
+                return object.__new__, (type(value),), vars(value)
+            return super().reducer_override(value)
+
+    stored = io.BytesIO()
+    Pickler(stored).dump(result)
+    return stored.getvalue()

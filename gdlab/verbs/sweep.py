@@ -2,41 +2,70 @@
 
 import functools
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike, DTypeLike
 
 from gdlab import execute
 from gdlab.execute import Outcome, Status
 from gdlab.execute.outcome import STATUSES
+from gdlab.optimizers import AnyOptimizer
 from gdlab.problems import Problem
 from gdlab.summary import Summary, count, number
 from gdlab.verbs import history
+from gdlab.verbs.calling import job_for, partial_result, settings_in, verb
 from gdlab.verbs.calls import call
-from gdlab.verbs.minimize import Run, job_for, partial_result, setting_facts
 from gdlab.verbs.result import Result
+from gdlab.verbs.run import Run, setting_facts
 
 
+@verb
 def sweep(
     problem: Problem,
-    optimizer: Any = None,
-    starts: Any = None,
-    seeds: Any = None,
+    optimizer: AnyOptimizer | None = None,
+    starts: Sequence[Any] | np.ndarray | None = None,
+    seeds: int | Sequence[int] | None = None,
     *,
     paired: bool = False,
-    **settings: Any,
+    steps: int | None = None,
+    epochs: float | None = None,
+    tol: float | None = None,
+    target_loss: float | None = None,
+    until: Callable[[Any], Any] | None = None,
+    early_stop: bool = True,
+    batch_size: int | Sequence[int | None] | None = None,
+    seed: int = 0,
+    batches: ArrayLike | None = None,
+    record_every: int | None = None,
+    record_path: bool = False,
+    sharpness: bool = False,
+    leaf_norms: bool = False,
+    dtype: DTypeLike | None = None,
+    executor: Executor | None = None,
 ) -> "Sweep":
     """A run for every combination of the optimizer's arrays, batch sizes, starts and seeds.
 
-    With `paired=True`, the optimizer's arrays are taken side by side instead of crossed.
+    Args:
+        problem: The loss and its start.
+        optimizer: Each of its settings that is a list or an array is an axis of the grid.
+        starts: Whole starting points, in place of the problem's.
+        seeds: A list of seeds, or how many from `seed` on.
+        paired: Take the optimizer's arrays side by side instead of crossed.
+        {settings}
+
+    Returns:
+        A `Sweep`: its `table` has a row a run, and `best` and `[i]` are runs in full.
 
     >>> sweep(problems.sales(), SGD(lr=[0.01, 0.1, 0.5, 1.01]), steps=200).table
     """
+    settings = settings_in(locals())
     job = job_for(problem, optimizer, settings, starts=starts, seeds=seeds, paired=paired)
     with partial_result(Sweep):
-        return Sweep(execute.run(job, history=False))
+        return Sweep(execute.run(job, history=False), has_default_optimizer=optimizer is None)
 
 
 class Sweep(Result):
@@ -44,14 +73,15 @@ class Sweep(Result):
 
     fields = ("table", "best", "x", "dtype", "history")
 
-    def __init__(self, outcome: Outcome) -> None:
+    def __init__(self, outcome: Outcome, has_default_optimizer: bool = False) -> None:
+        self.has_default_optimizer = has_default_optimizer
         self.outcome, self.job = outcome, outcome.job
         self.problem, self.optimizer, self.settings = (
             self.job.problem,
             self.job.optimizer,
             self.job.settings,
         )
-        self.axes, self.dtype = self.job.axes, self.job.dtype.name
+        self.axes, self.dtype = self.job.axes, self.problem.layout.precision
 
     def __len__(self) -> int:
         return self.job.size
@@ -75,12 +105,12 @@ class Sweep(Result):
     @functools.cached_property
     def x(self) -> Any:
         """Where each run ended: like the start, with a leading run axis."""
-        return self.problem.layout.unflatten(self.outcome.x)
+        return self.problem.layout.unflatten(self.outcome.x.copy())
 
     @functools.cached_property
     def history(self) -> pd.DataFrame | None:
         """A row for each run and recorded step, if `record_every` was given."""
-        if self.outcome.trace is None:
+        if self.outcome.records is None:
             return None
         if self.settings.sharpness:
             tables = [run.history for run in self]
@@ -133,7 +163,8 @@ class Sweep(Result):
     def call(self) -> str:
         job = self.job
         grid = {"starts": job.starts, "seeds": job.seeds, "paired": job.paired or None}
-        return call("sweep", self.problem, self.optimizer, **grid, **self.settings.given())
+        optimizer = None if self.has_default_optimizer else self.optimizer
+        return call("sweep", self.problem, optimizer, **grid, **self.settings.given())
 
 
 @functools.cache

@@ -10,7 +10,8 @@ import jax
 import numpy as np
 import pandas as pd
 
-from gdlab.core.objective import Objective, precision
+from gdlab.core.arrays import precision
+from gdlab.core.objective import Objective
 from gdlab.errors import InputError
 from gdlab.problems import Problem
 from gdlab.summary import Summary, count, number
@@ -108,7 +109,7 @@ def _around(start: np.ndarray) -> np.ndarray:
 def _true_gradients(problem: Problem, points: np.ndarray) -> tuple[np.ndarray, ...]:
     """The points that have a gradient, the gradient at each, and how much of it is rounding."""
     eps = np.finfo(points.dtype).eps
-    objective = Objective.of(problem, problem.data, points.dtype)
+    objective = Objective.of(problem.frozen(points.dtype), problem.data)
     with precision(points.dtype):
         losses, true = map(np.asarray, _evaluate(objective, points))
         nearby = np.asarray(_evaluate(objective, points * (1 + 4 * eps))[1])

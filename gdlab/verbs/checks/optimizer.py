@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from gdlab.core.objective import precision
+from gdlab.core.arrays import precision
 from gdlab.errors import InputError
 from gdlab.optimizers import Optimizer, as_optimizer
 from gdlab.optimizers.base import Context, is_axis
@@ -108,15 +108,13 @@ def _probes(steps: int) -> tuple[list[str], np.ndarray, np.ndarray]:
 
 def _path(optimizer: Optimizer, start: np.ndarray, gradients: np.ndarray) -> np.ndarray:
     def follow(xp: Any) -> np.ndarray:
-        context = Context(jnp.zeros(()), jnp.sum, lambda vector: vector)
-        path, state = [start], optimizer.begin(xp.array(start), context.as_tree)
+        context = Context(jnp.zeros(()), jnp.sum)
+        path, state = [start], optimizer.at_step(0).init(xp.array(start))
         for step, gradient in enumerate(gradients):
-            moved = optimizer.advance(xp.array(path[-1]), xp.array(gradient), state, step, context)
-            is_pair = isinstance(moved, tuple) and len(moved) == 2
-            if not is_pair or np.shape(moved[0]) != start.shape:
-                raise InputError(f"{optimizer.name}.update must return the pair (x, state).")
-            path.append(np.array(moved[0], float))
-            state = moved[1]
+            x, state = optimizer.advance(
+                xp.array(path[-1]), xp.array(gradient), state, step, context
+            )
+            path.append(np.array(x, float))
         return np.array(path)
 
     try:

@@ -1,14 +1,18 @@
 """`compare`: race optimizers on equal terms."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
 from typing import Any
+
+from numpy.typing import ArrayLike, DTypeLike
 
 from gdlab import execute
 from gdlab.optimizers import SGD
 from gdlab.optimizers.base import is_axis
 from gdlab.problems import Problem
-from gdlab.verbs.calls import checked_problem
+from gdlab.verbs.calling import checked_problem, settings_in, verb
+from gdlab.verbs.calls import call
 from gdlab.verbs.compare.entrants import Entrant, labelled
 from gdlab.verbs.compare.result import Comparison
 from gdlab.verbs.scores import seed_list
@@ -24,25 +28,49 @@ CURVE_POINTS = {False: 1000, True: 100}
 RACING_SHARE, TUNING_SHARE = 0.95, 0.9  # Of the progress bar, and of one entrant's part of it.
 
 
+@verb
 def compare(
     problem: Problem,
-    optimizers: Any,
+    optimizers: Sequence[Any] | Mapping[str, Any],
     starts: Sequence[Any] | None = None,
     seeds: int | Sequence[int] | None = None,
     *,
     rounds: int = ROUNDS,
-    **settings: Any,
+    steps: int | None = None,
+    epochs: float | None = None,
+    tol: float | None = None,
+    target_loss: float | None = None,
+    until: Callable[[Any], Any] | None = None,
+    early_stop: bool = True,
+    batch_size: int | Sequence[int | None] | None = None,
+    seed: int = 0,
+    batches: ArrayLike | None = None,
+    record_every: int | None = None,
+    record_path: bool = False,
+    sharpness: bool = False,
+    leaf_norms: bool = False,
+    dtype: DTypeLike | None = None,
+    executor: Executor | None = None,
 ) -> Comparison:
-    """Race optimizers, a list or a dict by label. A class is tuned first; an instance is not.
+    """Race optimizers on equal terms.
 
-    `seeds` are those of the final runs, which tuning never sees.
+    Args:
+        problem: The loss and its start.
+        optimizers: A list, or a dict by label. A class or factory is tuned; an instance is not.
+        starts: Whole starting points, each of which every optimizer runs from.
+        seeds: Those of the final runs, which tuning never sees. By default ten.
+        rounds: The most sweeps that each tuning may take.
+        {settings}
+
+    Returns:
+        A `Comparison`: its `winners`, and a `table` with a row for each optimizer.
 
     >>> compare(problem, [gd.SGD, gd.Adam(0.01), functools.partial(gd.Momentum, beta=0.9)])
     """
+    shared = settings_in(locals())
+    problem, rivals = checked_problem(problem).frozen(shared.dtype), labelled(optimizers)
     given = {"starts": starts, "seeds": seeds, "rounds": None if rounds == ROUNDS else rounds}
-    arguments = optimizers, {k: v for k, v in (given | settings).items() if v is not None}
-    problem = checked_problem(problem)
-    rivals, shared = labelled(optimizers), execute.Settings.of(settings)
+    recipe = call("compare", problem, optimizers, **given, **shared.given())
     sizes = list(shared.batch_size) if is_axis(shared.batch_size) else [shared.batch_size]
     jobs = [
         execute.Job(problem, SGD(1.0), shared.replace(batch_size=size), starts, seeds)
@@ -58,9 +86,9 @@ def compare(
             with execute.progress.part(place * share, (place + 1) * share, label):
                 entrants.append(_race(label, optimizer, job, final_seeds, rounds))
         with execute.progress.part(RACING_SHARE, 1, "steps to the target"):
-            return Comparison(entrants, arguments)
+            return Comparison(entrants, recipe)
     except KeyboardInterrupt as interrupt:
-        vars(interrupt)["result"] = Comparison(entrants, arguments, False) if entrants else None
+        vars(interrupt)["result"] = Comparison(entrants, recipe, False) if entrants else None
         raise
 
 

@@ -11,7 +11,6 @@ import pandas as pd
 from gdlab.execute import Status
 from gdlab.summary import Summary, count, number
 from gdlab.verbs import history
-from gdlab.verbs.calls import call
 from gdlab.verbs.compare import evidence, table
 from gdlab.verbs.compare.entrants import Entrant
 from gdlab.verbs.result import Result
@@ -27,10 +26,8 @@ class Comparison(Result):
 
     fields = ("winners", "message", "measure", "target_loss", "table", "leaders")
 
-    def __init__(
-        self, entrants: list[Entrant], arguments: tuple[Any, dict[str, Any]], finished: bool = True
-    ) -> None:
-        self._entrants, self._arguments, self._finished = entrants, arguments, finished
+    def __init__(self, entrants: list[Entrant], recipe: str, finished: bool = True) -> None:
+        self._entrants, self._recipe, self._finished = entrants, recipe, finished
         self.sweeps: dict[str, Sweep] = {entrant.label: entrant.final for entrant in entrants}
         self.tunings = {entrant.label: entrant.tuning for entrant in entrants if entrant.tuning}
         self._job = job = entrants[0].final.job
@@ -105,8 +102,7 @@ class Comparison(Result):
         return Summary(self.message, facts, tables, self._notes())
 
     def call(self) -> str:
-        optimizers, keywords = self._arguments
-        return call("compare", self.problem, optimizers, **keywords)
+        return self._recipe
 
     @functools.cached_property
     def _refusal(self) -> str | None:
@@ -135,12 +131,12 @@ class Comparison(Result):
         """The scores as they stood at the recorded step nearest this share of the budget."""
         rows = []
         for runs in self.sweeps.values():
-            trace, final = runs.outcome.trace, Scores.of(runs.outcome)
-            assert trace is not None  # The final runs are always recorded.
-            slot = np.argmin(np.abs(trace.steps - max(1, share * runs.job.budget)))
-            goes_on = final.steps > trace.steps[slot]
+            records, final = runs.outcome.records, Scores.of(runs.outcome)
+            assert records is not None  # The final runs are always recorded.
+            slot = np.argmin(np.abs(records.steps - max(1, share * runs.job.budget)))
+            goes_on = final.steps > records.steps[slot]
             losses = np.where(
-                goes_on, trace.loss[:, slot], np.where(final.diverged, np.inf, final.loss)
+                goes_on, records.loss[:, slot], np.where(final.diverged, np.inf, final.loss)
             )
             status = np.where(goes_on, Status.UNFINISHED, final.status)
             losses = np.where(np.isfinite(losses), losses, np.inf)

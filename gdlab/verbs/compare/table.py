@@ -49,14 +49,14 @@ def figures(entrant: Entrant, units: int, target: float | None) -> dict[str, Any
 
 def _arrivals(outcome: Outcome, target: float | None) -> tuple[Any, Any, Any]:
     """For each run: whether it met the target, and its steps and gradients by then."""
-    job, trace = outcome.job, outcome.trace
+    job, records = outcome.job, outcome.records
     curves_are_exact = (
         job.settings.record_every == 1 and (outcome.evaluations == outcome.steps).all()
     )
     # With minibatches, testing each step would cost a pass over all the rows.
-    if target is not None and trace is not None and (curves_are_exact or job.has_batches):
-        is_there = np.column_stack([trace.loss, outcome.loss]) <= target
-        steps = np.minimum(np.r_[trace.steps, job.budget][is_there.argmax(axis=1)], outcome.steps)
+    if target is not None and records is not None and (curves_are_exact or job.has_batches):
+        is_there = np.column_stack([records.loss, outcome.loss]) <= target
+        steps = np.minimum(np.r_[records.steps, job.budget][is_there.argmax(axis=1)], outcome.steps)
         evaluations = np.round(steps * outcome.evaluations / np.maximum(outcome.steps, 1))
         return is_there.any(axis=1), steps, evaluations
     if target is not None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from gdlab.core.problem import Rows
+from gdlab.core.arrays import Rows
 from gdlab.errors import InputError, unknown_name
 from gdlab.problems.formulas import start_values
 from gdlab.problems.models import Model

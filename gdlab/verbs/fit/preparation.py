@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gdlab import tables
-from gdlab.core.problem import Rows
+from gdlab.core.arrays import Rows
 from gdlab.errors import InputError, unknown_name
 from gdlab.problems import SALES_TABLE
 from gdlab.problems.formulas import start_values

@@ -15,8 +15,8 @@ from gdlab.verbs.calls import call
 from gdlab.verbs.fit import scores, wording
 from gdlab.verbs.fit.curves import FormulaModel
 from gdlab.verbs.fit.preparation import Prepared
-from gdlab.verbs.minimize import Run
 from gdlab.verbs.result import Result
+from gdlab.verbs.run import Run
 
 
 class Fit(Result):

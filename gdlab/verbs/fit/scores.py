@@ -6,11 +6,11 @@ import jax
 import numpy as np
 
 from gdlab import curvature, execute
-from gdlab.core.objective import precision
-from gdlab.core.problem import Rows
+from gdlab.core.arrays import Rows, precision
 from gdlab.problems.models import LeastSquares, LinearModel, Model
 from gdlab.problems.scaling import moments
-from gdlab.verbs.minimize import Run, minimize
+from gdlab.verbs.minimize import minimize
+from gdlab.verbs.run import Run
 
 ROWS_A_BLOCK = 2**16
 MOST_PARAMETERS_FOR_NEWTON = 200

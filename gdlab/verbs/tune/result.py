@@ -1,15 +1,13 @@
 """What a search found, and whether it is worth recommending."""
 
 import functools
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gdlab.summary import Summary, count, number
-from gdlab.verbs.calls import call
-from gdlab.verbs.minimize import Run
 from gdlab.verbs.result import Result
+from gdlab.verbs.run import Run
 from gdlab.verbs.scores import mean
 from gdlab.verbs.tune.search import Search
 
@@ -26,8 +24,8 @@ class Tuning(Result):
 
     fields = ("best", "lr_range", "diverges_at", "measure", "message", "runs", "table")
 
-    def __init__(self, search: Search, arguments: tuple[Any, dict[str, Any]]) -> None:
-        self._search, self._ledger, self._arguments = search, search.ledger, arguments
+    def __init__(self, search: Search, recipe: str) -> None:
+        self._search, self._ledger, self._recipe = search, search.ledger, recipe
         self.problem, self.measure = search.problem, search.ledger.measure
         self.runs = search.runs
         self.refusal = self._refusal()
@@ -111,8 +109,7 @@ class Tuning(Result):
         return Summary(self.message, facts, {"Leading settings": shown}, self._notes())
 
     def call(self) -> str:
-        optimizer, keywords = self._arguments
-        return call("tune", self.problem, optimizer, **keywords)
+        return self._recipe
 
     def _rate(self, place: int) -> float:
         ledger = self._ledger

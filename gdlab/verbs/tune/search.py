@@ -2,14 +2,13 @@
 
 import dataclasses
 import time
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from gdlab import curvature, execute
 from gdlab.problems import Problem
-from gdlab.verbs.minimize import Run
+from gdlab.verbs.run import Run
 from gdlab.verbs.scores import Scores
 from gdlab.verbs.tune import proposals
 from gdlab.verbs.tune.ledger import Ledger
@@ -35,7 +34,7 @@ class Search:
         self,
         problem: Problem,
         space: Space,
-        starts: Sequence[Any] | None,
+        starts: np.ndarray | None,
         seeds: list[int],
         settings: execute.Settings,
         rounds: int,
@@ -50,7 +49,6 @@ class Search:
         self.scouting = len(seeds) > 1 and bool(space.ranges)
         self.progress: list[dict[str, Any]] = []
         self.runs = 0
-        self._typical = self._job(np.tile(space.defaults, (self.width, 1)), True, self.settings)
         self._recording, self._alone = settings, dict[int, Run]()
         self._random = np.random.default_rng(settings.seed)
         self._began = time.perf_counter()
@@ -149,7 +147,7 @@ class Search:
         points = proposals.along_rate(np.linspace(-30, 15, self.width), self.space.defaults)
         settings = self.settings.replace(**plain, early_stop=False, executor=None)
         with execute.progress.part(0, 0):
-            probe = self._outcome(self._job(points, True, settings))
+            probe = execute.run(self._job(points, True, settings), history=False)
         job = probe.job
         top = abs(curvature.sharpness(job.objective, job.x0[None])[0])
         top = top if 0 < top < np.inf else 1.0
@@ -167,7 +165,7 @@ class Search:
         shares = (number - 1) / self.most_rounds, number / self.most_rounds
         job = self._job(points, self.scouting, self.settings)
         with execute.progress.part(min(shares[0], 1), min(shares[1], 1), f"round {number}"):
-            scores = Scores.of(self._outcome(job), len(points))
+            scores = Scores.of(execute.run(job, history=False), len(points))
         new = Ledger(
             self.space, job, self.space.snapped(points), scores, np.full(len(points), number)
         )
@@ -179,11 +177,6 @@ class Search:
         self.progress.append(
             {"round": number, "runs": job.size, "score": score, "seconds": seconds}
         )
-
-    def _outcome(self, job: execute.Job) -> execute.Outcome:
-        # The loss is traced once for all the rounds: on a small problem, that is a third of one.
-        vars(job).update(objective=self._typical.objective, validation=self._typical.validation)
-        return execute.run(job, history=False)
 
     def _job(self, points: np.ndarray, first_seed: bool, settings: execute.Settings) -> execute.Job:
         return execute.Job(

@@ -9,6 +9,7 @@ import numpy as np
 
 from gdlab.errors import InputError, unknown_name
 from gdlab.execute import Settings
+from gdlab.execute.rule import frozen
 from gdlab.optimizers import FromOptax, Optimizer, as_optimizer, from_optax, is_transformation
 from gdlab.optimizers.base import is_axis, number_kind
 
@@ -136,7 +137,7 @@ def _checked(template: Optimizer, ranges: list[Range]) -> Space:
             raise InputError(f"{axis.name} cannot be searched, since it is fixed at compilation.")
     ranges = [axis for axis in ranges if template.is_number(axis.name)]
     template.replace(**{axis.name: np.array(axis.limits) for axis in ranges})  # Checks the limits.
-    return Space(template, sorted(ranges, key=lambda axis: axis.name != template.rate_name))
+    return Space(frozen(template), sorted(ranges, key=lambda axis: axis.name != template.rate_name))
 
 
 def _unwrapped(optimizer: Any, keywords: dict[str, Any]) -> tuple[Any, dict[str, Any]]:

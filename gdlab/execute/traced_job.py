@@ -1,0 +1,135 @@
+"""A job made ready for the kernel: its loss, goal and optimizer, traced, and what a step costs."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gdlab.core.arrays import Rows, cast, count_rows, on_device, precision
+from gdlab.core.batches import Batch, Epochs
+from gdlab.core.layout import Layout
+from gdlab.core.objective import Objective
+from gdlab.core.step import BatchLoss
+from gdlab.errors import InputError
+from gdlab.execute import rule, tiles
+from gdlab.execute.job import Job
+from gdlab.optimizers import FromOptax
+from gdlab.optimizers.vectors import to_vector
+from gdlab.tracing import Traced, shapes_of, trace, untraceable
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class TracedProblem:
+    """Its parameters are a list of leaves or, if it `is_packed`, a list of one vector."""
+
+    objective: Objective | None  # None where no step needs all the rows.
+    batch_losses: dict[int, Traced]  # By their rows. There are none where nothing is random.
+    layout: Layout = dataclasses.field(metadata={"static": True})
+    is_packed: bool = dataclasses.field(metadata={"static": True})
+
+    def loss_at(self, params: list[jax.Array], rows: Rows, key: jax.Array | None) -> jax.Array:
+        if not self.batch_losses:
+            return self.score(params)
+        return self.batch_losses[count_rows(rows)](self.leaves(params), rows, key)
+
+    def score(self, params: list[jax.Array]) -> jax.Array:
+        assert self.objective is not None
+        return self.objective.at(self.leaves(params))
+
+    def params(self, x: jax.Array) -> list[jax.Array]:
+        return [x] if self.is_packed else self.layout.split(x)
+
+    def vector(self, params: list[jax.Array]) -> jax.Array:
+        return to_vector(params, self.layout.dtype)
+
+    def leaves(self, params: list[jax.Array]) -> list[jax.Array]:
+        if not self.is_packed:
+            return params
+        leaves = self.layout.split(params[0])
+        # Fused into one loop, the gradients of many leaves compile and run slowly.
+        return jax.lax.optimization_barrier(leaves) if len(leaves) >= tiles.MANY_LEAVES else leaves
+
+
+class TracedJob:
+    """The job's runs must differ only in numbers, so that they can share compiled code."""
+
+    def __init__(self, job: Job) -> None:
+        self.job, self.order, layout = job, job.row_order, job.problem.layout
+        settings, objective = job.settings, job.score
+        self.epochs = self.order.epochs if self.order else Epochs()
+        with precision(job.dtype):
+            self.rows, losses = self._noisy_parts()
+        needs_score = not losses or settings.record_every or settings.target_loss is not None
+        is_packed = tiles.packs(layout) and not isinstance(job.optimizer, FromOptax)
+        self.problem = TracedProblem(objective if needs_score else None, losses, layout, is_packed)
+        first = job.optimizer.bind({name: job.axes[name].item(0) for name in job.optimizer.axes})
+        self.optimizer = rule.traced(first, layout, is_packed, self._batch_loss)
+        self.until = settings.until and settings.until.trace(
+            layout, functools.partial(_trace_goal, layout)
+        )
+
+        loss = losses[max(losses)] if losses else objective.loss
+        own_numbers = tiles.NUMBERS_A_PARAMETER * layout.size
+        read = loss.constants, () if self.order else objective.rows
+        self.cost = tiles.Cost(
+            (loss.graph.footprint if losses else objective.footprint) + own_numbers,
+            sum(leaf.size for leaf in jax.tree.leaves(read)),
+            len(loss.graph.jaxpr.eqns),
+            layout.size,
+            self.optimizer.searches,
+        )
+        work = loss.graph.work + self.cost.numbers_shared if losses else objective.work
+        self.step_work = work + own_numbers
+        is_open_ended = self.optimizer.searches or "while" in loss.graph.primitives
+        whole_work = job.budget * (job.size * self.step_work + tiles.NUMBERS_IN_ANY_STEP)
+        self.is_brief = whole_work < tiles.NUMBERS_WORTH_A_THREAD and not is_open_ended
+
+    @property
+    def repeats_itself(self) -> bool:
+        """Whether the same point and state always lead to the same next ones."""
+        optimizer = self.job.optimizer
+        keeps_time = optimizer.has_schedule if optimizer.is_built_in else self.optimizer.reads_step
+        return not (self.job.is_noisy or keeps_time)
+
+    def batch(self, step: int) -> Batch:
+        """A lone run's batch at this step, as the kernel has it."""
+        rows, seed = self.rows, self.job.settings.seed
+        if self.order:
+            indices = self.order.between(seed, step, step + 1)[0]
+            rows = jax.tree.map(lambda array: np.asarray(array)[indices], rows)
+        return self.epochs.batch(
+            rows, np.int32(step), np.uint32(seed) if self.job.problem.takes_key else None
+        )
+
+    def _noisy_parts(self) -> tuple[Rows, dict[int, Traced]]:
+        job, problem = self.job, self.job.problem
+        if not job.is_noisy:
+            return (), {}
+        rows = job.score.rows
+        if count_rows(rows) != problem.rows:  # The score's are reduced.
+            rows = on_device(cast(problem.data, problem.layout.bits))
+        sizes = [job.batch_sizes[0], *filter(None, [self.epochs.short_size])]
+        return rows, {size: problem.traced(rows, size, problem.takes_key) for size in sizes}
+
+    def _batch_loss(self) -> BatchLoss:
+        """One with the shapes that the kernel gives a line search."""
+        with precision(self.job.dtype):
+            return shapes_of(BatchLoss(self.problem, self.batch(0)))
+
+
+def _trace_goal(layout: Layout, until: Any) -> Traced:
+    def holds(leaves: list[jax.Array]) -> jax.Array:
+        try:
+            answer = jnp.asarray(until(layout.merge(leaves)))
+        except Exception as error:
+            raise untraceable("`until`", error) from error
+        if answer.dtype != bool:
+            raise InputError("`until` must return true or false, as in abs(x - 2) < 0.1.")
+        return answer.all()
+
+    with precision(layout.dtype):
+        return trace(holds, layout.leaf_shapes())

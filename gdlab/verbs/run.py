@@ -1,0 +1,198 @@
+"""One run as a result, and its diagnosis, whose fix is a run in turn."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gdlab import execute
+from gdlab.errors import InputError
+from gdlab.execute import Job, Outcome, Status
+from gdlab.execute.outcome import STATUSES
+from gdlab.execute.settings import whole
+from gdlab.optimizers import Optimizer
+from gdlab.problems import Problem
+from gdlab.summary import Summary, count, number
+from gdlab.verbs import history, walkthrough
+from gdlab.verbs.calling import checked_problem, partial_result
+from gdlab.verbs.calls import call
+from gdlab.verbs.result import Result
+
+MOST_PARAMETERS_SHOWN = 8
+HEADLINES = {
+    Status.CONVERGED: "Converged in {steps}",
+    Status.REACHED: "Reached the goal in {steps}",
+    Status.DIVERGED: "Diverged after {steps}",
+    Status.CYCLING: "Cycling: it repeats the same points, and was stopped after {steps}",
+    Status.STALLED: "Stalled after {steps}: it no longer moves, yet is not at a minimum",
+    Status.UNFINISHED: "Unfinished after {steps}",
+}
+
+
+class Run(Result):
+    """Where one descent ended, how, and the way there."""
+
+    fields = (
+        "status", "steps", "loss", "validation_loss", "grad_norm", "x", "optimizer", "dtype",
+        "history", "path", "path_steps",
+    )  # fmt: skip
+
+    def __init__(self, outcome: Outcome, has_default_optimizer: bool = False) -> None:
+        self.outcome, self.job = outcome, outcome.job
+        self.problem, self.settings = self.job.problem, self.job.settings
+        self.dtype, self.has_default_optimizer = (
+            self.problem.layout.precision,
+            has_default_optimizer,
+        )
+        self.optimizer: Optimizer = self.job.optimizer
+        self.status = STATUSES[outcome.codes[0]]
+        self.steps, self.loss = int(outcome.steps[0]), float(outcome.loss[0])
+        self.grad_norm = float(outcome.grad_norm[0])
+        held_out = outcome.validation_loss
+        self.validation_loss = None if held_out is None else float(held_out[0])
+        self.x = self.problem.layout.unflatten(outcome.x[0].copy())
+
+    @functools.cached_property
+    def _recorded(self) -> Outcome:
+        """A run of a sweep has kept no path, so it is taken again."""
+        if self.outcome.records is not None and self.outcome.records.path is not None:
+            return self.outcome
+        return execute.run(self.job, history=True)
+
+    @functools.cached_property
+    def history(self) -> pd.DataFrame:
+        """The loss and the gradient's length by step; row 0 is the start."""
+        return history.of_run(self._recorded, self.path_steps, self.flat_path)
+
+    @functools.cached_property
+    def _path(self) -> tuple[np.ndarray, np.ndarray]:
+        return history.path(self._recorded)
+
+    @property
+    def path_steps(self) -> np.ndarray:
+        return self._path[0]
+
+    @property
+    def flat_path(self) -> np.ndarray:
+        return self._path[1]
+
+    @property
+    def path(self) -> Any:
+        """The parameters at `path_steps`: like `x`, with a leading axis of steps."""
+        return self.problem.layout.unflatten(self.flat_path)
+
+    @functools.cached_property
+    def leaf_norms(self) -> pd.DataFrame:
+        """The length of each leaf's gradient, and of the update that led there, by step."""
+        if self.settings.leaf_norms:
+            return history.leaf_norms(self.outcome)
+        return history.leaf_norms(execute.run(self.job.with_settings(leaf_norms=True)))
+
+    def walkthrough(self, steps: int = 10) -> pd.DataFrame:
+        """The first steps as a textbook shows them: x, loss, gradient, state and update."""
+        return walkthrough.table(self.job, min(whole(steps, "steps"), self.steps))
+
+    def resume(
+        self, steps: int | None = None, *, problem: Problem | None = None, **settings: Any
+    ) -> "Run":
+        """Go on from these parameters and this optimizer state, with the batches that come next.
+
+        Args:
+            steps: How many more. By default, the run's own budget again.
+            problem: The problem, where a copy of the run has come without its loss.
+            settings: Any of `minimize`'s keywords to change.
+        """
+        job = self.job.with_settings(**settings, **({} if steps is None else {"steps": steps}))
+        if problem is not None:
+            job = dataclasses.replace(job, problem=checked_problem(problem), starts=[self.job.x0])
+        if job.problem.layout != self.problem.layout:
+            raise InputError(f"A run resumes with its own parameters and precision, {self.dtype}.")
+        after = self.outcome
+        if after.state is None:  # A run of a sweep has kept none, so it is taken again.
+            after = execute.run(dataclasses.replace(job, settings=self.settings))
+        with partial_result(Run):
+            return Run(execute.run(job, after))
+
+    def diagnose(self) -> "Diagnosis":
+        """Why the run ended as it did, and a fix that has been run and seen to work."""
+        with partial_result(lambda trial: self):
+            return Diagnosis(self)
+
+    def summary(self) -> Summary:
+        headline = HEADLINES[self.status].format(steps=count(self.steps, "step"))
+        if self.settings.has_goal and self.status != Status.REACHED:
+            headline += "; the goal was not reached"
+        facts = setting_facts(self.job)
+        facts["loss"] = f"{number(self.loss)}, from {number(self.outcome.first_loss[0])}"
+        if self.validation_loss is not None:
+            facts["validation loss"] = number(self.validation_loss)
+        facts["at"] = point_text(self.problem, self.outcome.x[0])
+        return Summary(headline + ".", facts)
+
+    def call(self) -> str:
+        if self.job.starts is None:
+            optimizer = None if self.has_default_optimizer else self.optimizer
+            return call("minimize", self.problem, optimizer, **self.settings.given())
+        swept = call(
+            "sweep", self.problem, self.optimizer, starts=self.job.starts, **self.settings.given()
+        )
+        return swept + "[0]"
+
+
+class Diagnosis(Result):
+    """`fix` is the run with `changes` made, or None where nothing that was tried works.
+
+    If the run stopped being finite, `step` says when, `first` what went first, and `leaf` where.
+    `rows` are those to blame for `bad_data`.
+    """
+
+    fields = (
+        "cause", "message", "changes", "step", "first", "leaf", "rows", "trial_steps", "budget",
+    )  # fmt: skip
+
+    def __init__(self, run: Run) -> None:
+        from gdlab.diagnosis import Case, Cause, investigate  # Most runs never need it.
+
+        case = Case(run.outcome)
+        finding, breakdown = investigate(case)
+        self.run, self.problem = run, run.problem
+        self.cause, self.rows = finding.cause, finding.rows
+        self.fix = Run(finding.fix.outcome) if finding.fix else None
+        self.changes: dict[str, Any] = finding.fix.changes if finding.fix else {}
+        self.step = breakdown.step if breakdown else None
+        self.first = breakdown.first if breakdown else None
+        self.leaf = breakdown.leaves[0] if breakdown and breakdown.leaves else None
+        self.trial_steps, self.budget = case.trials.spent, case.trials.budget
+
+        sentences = [f"{str(run.status).capitalize()}: {finding.reason}"]
+        if breakdown:
+            sentences.append(breakdown.in_words(self.problem.layout))
+        if finding.fix:
+            sentences.append(finding.fix.in_words())
+        elif self.cause not in (Cause.NONE, Cause.NO_MINIMUM) and case.trials.has_tried:
+            sentences.append("No change that was tried works.")
+        self.message = " ".join(sentences)
+
+    def summary(self) -> Summary:
+        facts = {"cause": str(self.cause)}
+        if self.trial_steps:
+            facts["trials"] = f"{self.trial_steps:,} steps, of a budget of {self.budget:,}"
+        return Summary(self.message, facts)
+
+    def call(self) -> str:
+        return f"{self.run.call()}.diagnose()"
+
+
+def setting_facts(job: Job) -> dict[str, str]:
+    facts = {"problem": job.problem.name, "optimizer": repr(job.optimizer)}
+    if job.has_batches and "batch_size" not in job.axes:
+        facts["batches"] = f"{count(job.batch_sizes[0], 'row')} of {job.problem.rows:,}"
+    return facts | {"precision": job.problem.layout.precision}
+
+
+def point_text(problem: Problem, x: np.ndarray) -> str:
+    if len(x) > MOST_PARAMETERS_SHOWN:
+        return f"{len(x):,} parameters"
+    return ", ".join(f"{problem.label(i)} = {number(value, 8)}" for i, value in enumerate(x))
