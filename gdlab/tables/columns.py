@@ -49,8 +49,10 @@ class Column:
         return not (rows & (self.values != self.values[rows.argmax()])).any()
 
 
-def read_column(table: Table, name: str) -> Column:
+def read_column(table: Table, name: str, categorical: bool = False) -> Column:
     """Numbers where most values are numbers, or few words stand among many; else categories."""
+    if categorical:
+        return _as_categories(table, name)
     cells = table.frame[name]
     numerals = parse_numerals(cells)
     numeric = ~np.isnan(numerals.with_point)

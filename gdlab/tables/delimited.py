@@ -38,12 +38,14 @@ class _Layout:
     sample: list[list[str]]  # the first rows of data, as written
 
 
-def read_delimited(path: Path, header: int | None) -> tuple[Row | None, pd.DataFrame, str]:
+def read_delimited(
+    path: Path, header: int | None, sep: str | None
+) -> tuple[Row | None, pd.DataFrame, str]:
     """The file's names, its rows of data, and its separator."""
     encoding = _encoding(path)
     try:
         lines = _first_lines(path, encoding)
-        separator = _separator(lines)
+        separator = sep or _separator(lines)
         rows = _split(lines, separator)
         names, start = find_header([[spell(cell) for cell in row] for row in rows], header)
         layout = _Layout(encoding, separator, names, start, [row for row in rows[start:] if row])

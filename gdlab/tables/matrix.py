@@ -36,6 +36,8 @@ class Design:
     dropped: dict[str, Dropped]
     left_out: dict[str, str]
     encoding: Encoding
+    weights: np.ndarray | None
+    notes: list[str]  # Sentences on all that was merged or reinterpreted.
 
     @property
     def rows_used(self) -> int:
@@ -47,6 +49,9 @@ def design(
     target: str,
     features: str | Iterable[str] | None = None,
     *,
+    exclude: str | Iterable[str] = (),
+    categorical: str | Iterable[str] = (),
+    weights: str | None = None,
     classes: bool | None = False,
     keep_constant: bool = False,
 ) -> Design:
@@ -55,11 +60,23 @@ def design(
     `classes` says whether the target's values are labels; with None, they are if they are text.
     `keep_constant` keeps constant columns of numbers, for a model that has no intercept.
     """
-    response = _read_target(table, table.find(target), classes)
+    excluded, declared = _find_all(table, exclude), _find_all(table, categorical)
+    target = table.find(target)
+    response = _read_target(table, target, classes, target in declared)
+    scales = [read_column(table, table.find(weights))] if weights is not None else []
+    skipped = excluded + [column.name for column in scales]
     if features is None:
-        columns, left_out = _usable_features(table, response)
+        columns, left_out = _usable_features(table, response, skipped, declared)
     else:
-        columns, left_out = _listed_features(table, response, features), {}
+        columns, left_out = (
+            _listed_features(
+                table,
+                response,
+                [n for n in _find_all(table, features) if n not in skipped],
+                declared,
+            ),
+            {},
+        )
 
     totals = find_totals(table, [response, *columns])
     data = np.ones(len(table.frame), bool)
@@ -70,11 +87,11 @@ def design(
         optional = (column for column in columns if column.labels or not keep_constant)
         left_out |= {column.name: "constant" for column in optional if column.is_constant(rows)}
         columns = [column for column in columns if column.name not in left_out]
-        rows = _complete_rows([response, *columns], data)
+        rows = _complete_rows([response, *scales, *columns], data)
 
     dropped = {
         column.name: _dropped(table.frame[column.name], lacking)
-        for column in [response, *columns]
+        for column in [response, *scales, *columns]
         if (lacking := data & ~column.present).any()
     }
     if totals:
@@ -84,11 +101,25 @@ def design(
     terms = [Term(c.name, c.labels, c.decimal, c.percent) for c in columns]
     encoding = Encoding(response.name, terms, labels)
     X = encoding.matrix([column.values for column in columns], rows)
-    return Design(X, y, len(table.frame), dropped, left_out, encoding)
+    return Design(
+        X,
+        y,
+        len(table.frame),
+        dropped,
+        left_out,
+        encoding,
+        scales[0].values[rows] if scales else None,
+        [],
+    )
 
 
-def _read_target(table: Table, name: str, classes: bool | None) -> Column:
-    column = read_column(table, name)
+def _find_all(table: Table, names: str | Iterable[str]) -> list[str]:
+    listed = [names] if isinstance(names, str | int) else names
+    return list(dict.fromkeys(map(table.find, listed)))
+
+
+def _read_target(table: Table, name: str, classes: bool | None, declared: bool) -> Column:
+    column = read_column(table, name, declared)
     if not column.present.any():
         raise InputError(f"The target '{name}' has no values.")
     if column.labels is not None and classes is False:
@@ -99,30 +130,33 @@ def _read_target(table: Table, name: str, classes: bool | None) -> Column:
     return column
 
 
-def _usable_features(table: Table, target: Column) -> tuple[list[Column], dict[str, str]]:
+def _usable_features(
+    table: Table, target: Column, skipped: list[str], declared: list[str]
+) -> tuple[list[Column], dict[str, str]]:
     columns, left_out = [], {}
     rows = target.present
     for name in table.columns:
-        if name == target.name:
+        if name == target.name or name in skipped:
             continue
         if is_identifier(table, name):
             left_out[name] = "identifier"
         elif is_dates(table, name):
             left_out[name] = "dates"
-        elif reason := unfit_by_default(column := read_column(table, name), rows):
+        elif reason := unfit_by_default(column := read_column(table, name, name in declared), rows):
             left_out[name] = reason
         else:
             columns.append(column)
     return columns, left_out
 
 
-def _listed_features(table: Table, target: Column, features: str | Iterable[str]) -> list[Column]:
-    listed = [features] if isinstance(features, str | int) else features
+def _listed_features(
+    table: Table, target: Column, names: list[str], declared: list[str]
+) -> list[Column]:
     columns = []
-    for name in dict.fromkeys(map(table.find, listed)):
+    for name in names:
         if name == target.name:
             raise InputError(f"The target '{name}' cannot also be a feature.")
-        column = read_column(table, name)
+        column = read_column(table, name, name in declared)
         if column.labels is not None and is_dates(table, name):
             raise InputError(
                 f"Column '{name}' holds dates or times. Turn them into numbers, such as days."

@@ -30,8 +30,10 @@ def read_table(
     *,
     missing: Mark | Iterable[Mark] = (),
     decimal: str | None = None,
-    sheet: int | str = 0,
+    sep: str | None = None,
+    sheet: int | str | None = None,
     header: int | None = None,
+    target: str | None = None,
 ) -> Table:
     """Read a table as it was saved.
 
@@ -44,7 +46,7 @@ def read_table(
     if header is not None and (not isinstance(header, int) or header < 0):
         raise InputError(f"The header is a line number, or 0 for none, not {header!r}.")
     if isinstance(source, str | os.PathLike):
-        table = _read_file(Path(source).expanduser(), sheet, header)
+        table = _read_file(Path(source).expanduser(), sheet or 0, header, sep)
     else:
         table = _from_frame(_as_frame(source))
     if table.frame.empty:
@@ -81,7 +83,7 @@ def _named(labels: Row | None, frame: pd.DataFrame) -> Table:
     return Table(frame.set_axis(names, axis=1).reset_index(drop=True), unnamed=unnamed)
 
 
-def _read_file(path: Path, sheet: int | str, header: int | None) -> Table:
+def _read_file(path: Path, sheet: int | str, header: int | None, sep: str | None) -> Table:
     suffix = path.suffix.lower()
     try:
         if not path.is_file():
@@ -93,7 +95,7 @@ def _read_file(path: Path, sheet: int | str, header: int | None) -> Table:
             )
         if suffix in EXCEL_SUFFIXES:
             return _read_sheet(path, sheet, header)
-        labels, frame, separator = read_delimited(path, header)
+        labels, frame, separator = read_delimited(path, header, sep)
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"Cannot read {path}: {error}") from error
     return replace(_from_grid(labels, frame), separator=separator)
