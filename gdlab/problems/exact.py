@@ -6,14 +6,18 @@ QR_BLOCK_NUMBERS = 2**16
 LEAST_SHARE = 1e-3  # Of a direction that the rows do not determine, for a column to take part.
 
 
-def reduce_rows(X: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def reduce_rows(
+    X: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """At most d + 1 rows with the same mean squared error at every w: R from QR of [X | y]."""
     width = X.shape[1] + 1
     block = max(QR_BLOCK_NUMBERS // width, 8 * width)
-    factors = [
-        np.linalg.qr(np.column_stack([X[i : i + block], y[i : i + block]]), mode="r")
-        for i in range(0, len(y), block)
-    ]
+
+    def factor(rows: slice) -> np.ndarray:
+        both = np.column_stack([X[rows], y[rows]])
+        return np.linalg.qr(both if weights is None else both * weights[rows, None] ** 0.5, "r")
+
+    factors = [factor(slice(i, i + block)) for i in range(0, len(y), block)]
     R = np.linalg.qr(np.vstack(factors), mode="r") if len(factors) > 1 else factors[0]
     R *= np.sqrt(len(R) / len(y))
     return R[:, :-1].copy(), R[:, -1].copy()
@@ -21,18 +25,19 @@ def reduce_rows(X: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def solve(X: np.ndarray, y: np.ndarray, resolution: float) -> tuple[np.ndarray, int]:
     """The least-squares weights and the rank. Directions below `resolution` count as flat."""
-    lengths = _lengths(X)
+    lengths = column_lengths(X)
     weights, _, rank, _ = np.linalg.lstsq(X / lengths, y, rcond=resolution)
     return weights / lengths, int(rank)
 
 
 def dependent_columns(X: np.ndarray, resolution: float) -> np.ndarray:
     """The positions of the columns that are combinations of others, to within `resolution`."""
-    _, values, directions = np.linalg.svd(X / _lengths(X), full_matrices=False)
+    _, values, directions = np.linalg.svd(X / column_lengths(X), full_matrices=False)
     determined = directions[values > resolution * values[0]]
     return np.flatnonzero(1 - np.sum(determined**2, axis=0) > LEAST_SHARE**2)
 
 
-def _lengths(X: np.ndarray) -> np.ndarray:
+def column_lengths(X: np.ndarray) -> np.ndarray:
+    """With 1 for a column of zeros, so that they can divide."""
     lengths = np.hypot.reduce(X, axis=0, initial=0)
     return np.where(lengths > 0, lengths, 1)

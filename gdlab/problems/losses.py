@@ -9,19 +9,30 @@ import jax.numpy as jnp
 TERMS_IN_A_LOGARITHM = 16
 
 
-def squared_error(predictions: jax.Array, y: jax.Array) -> jax.Array:
-    return jnp.mean((y - predictions) ** 2)
+def squared_error(predictions: jax.Array, y: jax.Array, weights: Any = None) -> jax.Array:
+    squares = (y - predictions) ** 2
+    return jnp.mean(squares if weights is None else weights * squares)
 
 
-def log_loss(logits: jax.Array, y: jax.Array) -> jax.Array:
+def log_loss(logits: jax.Array, y: jax.Array, weights: Any = None) -> jax.Array:
     """Cross-entropy for labels 0 and 1."""
-    return _summed_softplus((1 - 2 * y) * logits) / len(y)
+    z = (1 - 2 * y) * logits
+    return _summed_softplus(z) / len(y) if weights is None else jnp.mean(weights * _softplus(z))
 
 
-def cross_entropy(logits: jax.Array, y: jax.Array) -> jax.Array:
+def cross_entropy(logits: jax.Array, y: jax.Array, weights: Any = None) -> jax.Array:
     """Cross-entropy for labels 0, 1, 2, ..., with a column of logits for each."""
     is_label = y[:, None] == jnp.arange(logits.shape[1])[None, :]
-    return -jnp.sum(jnp.where(is_label, jax.nn.log_softmax(logits), 0)) / len(y)
+    logs = jnp.where(is_label, jax.nn.log_softmax(logits), 0)
+    return -jnp.sum(logs if weights is None else weights[:, None] * logs) / len(y)
+
+
+@jax.custom_jvp
+def _softplus(z: jax.Array) -> jax.Array:
+    return jnp.maximum(z, 0) + jnp.log1p(_small(z))
+
+
+_softplus.defjvps(lambda dz, _, z: _sigmoid(z) * dz)
 
 
 @jax.custom_jvp

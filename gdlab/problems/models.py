@@ -3,7 +3,7 @@
 import copy
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any, Self
 
@@ -27,7 +27,10 @@ NEARLY_COLLINEAR = 1e-7  # Squared, as in the Hessian, it is close to rounding.
 
 
 class Model(Problem):
-    """A loss that is the mean error of `outputs(params, X)`, plus an optional L2 penalty."""
+    """A loss that is the mean error of `outputs(params, X)`, plus an optional L2 penalty.
+
+    Its rows are `(X, y)`, or `(X, y, weights)` with weights that average 1.
+    """
 
     rowwise = True
 
@@ -50,6 +53,14 @@ class Model(Problem):
         self.columns = list(columns or (f"column {j}" for j in range(data[0].shape[1])))
         super().__init__(self._loss(), x0, data, **details)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the loss, a closure that cannot be pickled and is easily made again."""
+        return {name: value for name, value in vars(self).items() if name != "loss"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.loss = self._loss()
+
     def replace(self, **changes: Any) -> Self:
         """The same model with another `l2`, `data` or `validation`."""
         changed = copy.copy(self)
@@ -67,13 +78,13 @@ class Model(Problem):
             raise InputError("Only a linear, logistic or network model of a table can be scaled.")
         new = Scaling.learn(old.undo(self.data[0]), scale, old.intercept, old.may_shift)
         data, validation = (
-            (new.apply(old.undo(rows[0])), rows[1]) if rows else ()
+            (new.apply(old.undo(rows[0])), *rows[1:]) if rows else ()
             for rows in (self.data, self.validation)
         )
         return self.replace(scaling=new, data=data, validation=validation)
 
     @property
-    def error(self) -> Callable[[Any, Any], Any]:
+    def error(self) -> Callable[..., Any]:
         if self.classes is None:
             return squared_error
         return log_loss if len(self.classes) == 2 else cross_entropy
@@ -83,8 +94,8 @@ class Model(Problem):
         # Arrays, so that a new l2 does not compile again.
         halves = jax.tree.map(lambda share: np.atleast_1d(l2 / 2 * share), penalised)
 
-        def loss(params: Any, X: jax.Array, y: jax.Array) -> jax.Array:
-            mean = error(outputs(params, X), y)
+        def loss(params: Any, X: jax.Array, y: jax.Array, weights: Any = None) -> jax.Array:
+            mean = error(outputs(params, X), y, weights)
             if not l2:
                 return mean
             squares = jax.tree.map(lambda half, w: jnp.sum(half * w**2), halves, params)
@@ -94,18 +105,33 @@ class Model(Problem):
 
 
 class LinearModel(Model):
-    """A model whose outputs are `X @ w`. It starts at zero."""
+    """A model whose outputs are `X @ w`. It starts at zero.
 
-    def __init__(self, data: Rows, l2: float = 0, **details: Any) -> None:
-        classes, width = details.get("classes"), data[0].shape[1]
-        shape = (width, len(classes)) if classes is not None and len(classes) > 2 else (width,)
-        penalised = np.ones(shape)
+    `held` gives, by column, the weights that are constants. The parameters are the other weights.
+    """
+
+    def __init__(
+        self, data: Rows, l2: float = 0, held: Mapping[int, float] | None = None, **details: Any
+    ) -> None:
+        classes, width, held = details.get("classes"), data[0].shape[1], held or {}
+        self.free = np.array([j for j in range(width) if j not in held], int)
+        self.held = np.array([held.get(j, 0.0) for j in range(width)])
+        each = (len(classes),) if classes is not None and len(classes) > 2 else ()
+        penalised = np.ones((width, *each))
         if (scaling := details.get("scaling")) and scaling.intercept:
             penalised[0] = 0
-        super().__init__(_linear, np.zeros(shape), data, l2=l2, penalised=penalised, **details)
+        outputs = functools.partial(_partly_held, self.free, self.held) if held else _linear
+        x0 = np.zeros((len(self.free), *each))
+        super().__init__(outputs, x0, data, l2=l2, penalised=penalised[self.free], **details)
         if details.get("columns"):
-            suffixes = [f" ({label})" for label in classes or ()] if len(shape) > 1 else [""]
-            self.names = [column + suffix for column in self.columns for suffix in suffixes]
+            suffixes = [f" ({label})" for label in classes or ()] if each else [""]
+            self.names = [self.columns[j] + suffix for j in self.free for suffix in suffixes]
+
+    def by_column(self, values: np.ndarray) -> np.ndarray:
+        """A row for each column, from one for each free weight. The held ones get zeros."""
+        full = np.zeros((len(self.columns), *values.shape[1:]))
+        full[self.free] = values
+        return full
 
     @property
     def is_solvable(self) -> bool:
@@ -117,10 +143,17 @@ class LinearModel(Model):
         """At most d + 1 rows with the same mean squared error at every w."""
         return exact.reduce_rows(*self.data)
 
+    @property
+    def system(self) -> Rows:
+        """The reduced rows over the free columns, with the held ones' part taken off the target."""
+        X, y = self.reduced
+        return (X[:, self.free], y - X @ self.held) if len(self.free) < len(self.held) else (X, y)
+
     @functools.cached_property
     def collinear(self) -> list[str]:
         """The columns that are combinations of others, or very nearly."""
-        return [self.columns[j] for j in exact.dependent_columns(self.reduced[0], NEARLY_COLLINEAR)]
+        dependent = exact.dependent_columns(self.system[0], NEARLY_COLLINEAR)
+        return [self.columns[self.free[j]] for j in dependent]
 
 
 class LeastSquares(LinearModel):
@@ -129,7 +162,7 @@ class LeastSquares(LinearModel):
     quadratic = True
 
     def compact(self, steps: float) -> Rows:
-        width = self.layout.size + 1
+        width = len(self.columns) + 1
         pays = self.rows > 2 * width and steps > width / 8
         return self.reduced if pays and self.data[0].dtype.kind == "f" else self.data
 
@@ -167,7 +200,7 @@ class LeastSquares(LinearModel):
     @property
     def _with_penalty(self) -> Rows:
         """The reduced rows, then more whose squared errors add up to the penalty."""
-        X, y = self.reduced
+        X, y = self.system
         if not self.l2:
             return X, y
         ridge = np.diag(np.sqrt(self.l2 * self.penalised * len(y) / 2))
@@ -187,14 +220,7 @@ class Network(Model):
         if sum(m * n for m, n in shapes) > MOST_NETWORK_PARAMETERS:
             raise InputError(f"The network would have over {MOST_NETWORK_PARAMETERS:,} weights.")
 
-        def init(key: jax.Array) -> list[dict[str, np.ndarray]]:
-            # NumPy draws the same float64 numbers whatever JAX's precision is.
-            random = np.random.default_rng(np.asarray(jax.random.key_data(key)))
-            return [
-                {"weights": random.normal(0, m**-0.5, (m, n)), "bias": np.zeros(n)}
-                for m, n in shapes
-            ]
-
+        init = functools.partial(_random_layers, shapes)
         self.hidden = tuple(map(int, hidden))
         penalised = [{"weights": 1.0, "bias": 0.0} for _ in shapes]
         details.setdefault("name", "network")
@@ -222,7 +248,7 @@ def mlp(
     Text, booleans, and integers that number up to 100 classes from 0 or 1 are classes, unless
     `classes` says otherwise.
     """
-    is_labels = _looks_like_classes(np.asarray(y)) if classes is None else classes
+    is_labels = looks_like_classes(np.asarray(y)) if classes is None else classes
     names, targets = _classes(y) if is_labels else (None, numbers(y, "y"))
     columns = _column_names(X)
     return Network(_table(X, targets), hidden, l2, classes=names, columns=columns)
@@ -236,6 +262,7 @@ def checked_l2(l2: Any) -> float:
 
 def numbers(values: Any, what: str) -> np.ndarray:
     """A float64 copy, so that later edits cannot disagree with a reduced table."""
+    _refuse_masked(values, what)
     try:
         given = np.atleast_1d(np.asarray(values, np.float64))
     except (TypeError, ValueError) as error:
@@ -246,6 +273,25 @@ def numbers(values: Any, what: str) -> np.ndarray:
         row = np.argwhere(~np.isfinite(array))[0, 0]
         raise InputError(f"{what} has a value that is not finite (NaN or infinity) in row {row}.")
     return array
+
+
+def _refuse_masked(values: Any, what: str) -> None:
+    """NumPy would drop the mask in silence, and use whatever lies under it."""
+    parts = values if isinstance(values, list | tuple) else [values]
+    if any(hasattr(part, "_mask") and np.ma.is_masked(part) for part in parts):
+        raise InputError(
+            f"{what} has masked values. Leave those rows out of every array, or fill them in."
+        )
+
+
+def _partly_held(free: np.ndarray, held: np.ndarray, w: jax.Array, X: jax.Array) -> jax.Array:
+    return _linear(jnp.asarray(held, X.dtype).at[free].set(w), X)
+
+
+def _random_layers(shapes: list[tuple[int, int]], key: jax.Array) -> list[dict[str, np.ndarray]]:
+    # NumPy draws the same float64 numbers whatever JAX's precision is.
+    random = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    return [{"weights": random.normal(0, m**-0.5, (m, n)), "bias": np.zeros(n)} for m, n in shapes]
 
 
 def _linear(w: jax.Array, X: jax.Array) -> jax.Array:
@@ -272,7 +318,8 @@ def _column_names(X: Any) -> list[str] | None:
 
 
 def _classes(y: Any) -> tuple[list[Any], np.ndarray]:
-    labels = np.atleast_1d(y)
+    _refuse_masked(y, "y")
+    labels = np.atleast_1d(np.asarray(y))
     if labels.dtype.kind == "f":
         numbers(labels, "y")
     if labels.dtype.kind in "biuf" and ((labels == 0) | (labels == 1)).all():
@@ -288,7 +335,8 @@ def _classes(y: Any) -> tuple[list[Any], np.ndarray]:
     return classes.tolist(), indices.reshape(labels.shape).astype(np.int32)
 
 
-def _looks_like_classes(y: np.ndarray) -> bool:
+def looks_like_classes(y: np.ndarray) -> bool:
+    """Text, booleans, and integers that number a few classes from 0 or 1."""
     if y.dtype.kind not in "iu":
         return y.dtype.kind != "f"
     values = np.unique(y)

@@ -1,20 +1,14 @@
-"""What a default fit settles by trial: where to start, and when a network should stop."""
+"""What a default fit settles first: a noisy run's intercept, and when a network should stop."""
 
 import numpy as np
 
 from gdlab import execute
 from gdlab.execute import Settings
-from gdlab.optimizers import ScaledLBFGS
 from gdlab.problems.models import LeastSquares, Model, Network
 from gdlab.verbs.defaults import has_budget
-from gdlab.verbs.fit.curves import FormulaModel
 from gdlab.verbs.fit.preparation import split
 from gdlab.verbs.minimize import minimize
 
-CURVE_STARTS = 48
-CURVE_PILOT_STEPS = 100
-CURVE_PILOT_ROWS = 1000
-EQUAL_LOSSES = 1e-6
 WATCHED_SHARE = 0.2
 FEWEST_ROWS_WATCHED = 5
 ROWS_A_WEIGHT = 50  # With as many as this, a network cannot overfit much.
@@ -25,10 +19,8 @@ def with_pilots(problem: Model, settings: Settings, has_start: bool) -> tuple[Mo
     """The problem and budget for a fit whose optimizer gdlab picks."""
     if isinstance(problem, Network):
         return problem, settings if has_budget(settings) else _stopping_early(problem, settings)
-    if isinstance(problem, FormulaModel) and not has_start:
-        return problem.starting_at(_best_start(problem, settings.seed)), settings
     is_noisy = settings.batch_size is not None or settings.batches is not None
-    is_centred = problem.scaling is not None and problem.scaling.intercept and problem.scaling.scale
+    is_centred = problem.scaling is not None and problem.scaling.may_shift and problem.scaling.scale
     if isinstance(problem, LeastSquares) and is_noisy and is_centred and not has_start:
         # Adam moves every weight at one pace, which the way to a far intercept would set.
         x0 = np.zeros(problem.layout.size)
@@ -53,24 +45,3 @@ def _stopping_early(network: Network, settings: Settings) -> Settings:
     good_enough = losses.min() * (1 + 0.5 / count**0.5) + (1 / count if network.classes else 0)
     steps = int(history.step[(losses <= good_enough).idxmax()])
     return settings.replace(steps=max(steps, STEPS_BETWEEN_LOOKS))
-
-
-def _best_start(curve: FormulaModel, seed: int) -> np.ndarray:
-    """Where the best of many short runs ends. They start at the sizes that the table suggests."""
-    random = np.random.default_rng(seed)
-    rows = np.sort(random.choice(curve.rows, min(curve.rows, CURVE_PILOT_ROWS), replace=False))
-    X, y = (array[rows] for array in curve.data)
-    x_sizes, y_size = np.abs(X).mean(axis=0), np.abs(y).max()
-    x_sizes = x_sizes[x_sizes > 0]
-    sizes = np.concatenate([[1, 1, y_size, y_size], x_sizes, 1 / x_sizes, y_size / x_sizes])
-    shape = (CURVE_STARTS, curve.layout.size)
-    signs = random.choice([1, -1], shape, p=[0.8, 0.2])
-    starts = signs * random.choice(sizes, shape) * random.lognormal(size=shape)
-    starts[0] = curve.x0
-    sample = curve.replace(data=(X, y), validation=())
-    with execute.progress.part(0, 0, "choosing a start"):
-        outcome = execute.run(
-            execute.Job(sample, ScaledLBFGS(), Settings(steps=CURVE_PILOT_STEPS), starts)
-        )
-    losses = np.nan_to_num(outcome.loss, nan=np.inf)
-    return outcome.x[np.argmax(losses <= losses.min() * (1 + EQUAL_LOSSES))]

@@ -1,6 +1,7 @@
 """From a table to a problem: read it, hold rows out, scale the rest, and choose the model."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,12 +15,20 @@ from gdlab import tables
 from gdlab.core.problem import Rows
 from gdlab.errors import InputError, unknown_name
 from gdlab.problems import SALES_TABLE
-from gdlab.problems.formulas import start_values
-from gdlab.problems.models import LeastSquares, LinearModel, Model, Network, checked_l2
+from gdlab.problems.models import (
+    LeastSquares,
+    LinearModel,
+    Model,
+    Network,
+    checked_l2,
+    looks_like_classes,
+)
 from gdlab.problems.scaling import Scaling, moments
-from gdlab.verbs.fit.curves import FormulaModel, FormulaTerms
+from gdlab.verbs.fit.curves import FormulaModel
+from gdlab.verbs.fit.named import checked_values, started
+from gdlab.verbs.fit.terms import FormulaTerms
 
-# Whether each model's target holds classes. The network's does if it is text.
+# Whether each model's target holds classes. The network's does if it looks like them.
 TAKES_CLASSES = {"linear": False, "logistic": True, "mlp": None}
 FAR_FROM_ZERO = 1e6  # In deviations: beyond it, the intercept would drown the other weights.
 ORDINARY_SIZES = (1e-15, 1e15)  # Beyond them, a squared error nears the ends of float32.
@@ -38,9 +47,14 @@ class Options:
     holdout: float = 0
     missing: Any = ()
     decimal: str | None = None
-    sheet: int | str = 0
+    sheet: int | str | None = None
     header: int | None = None
     hidden: Any = (32,)
+    weights: str | None = None
+    fixed: Mapping[str, float] | None = None
+    exclude: Any = ()
+    categorical: Any = None
+    sep: str | None = None
 
     def __post_init__(self) -> None:
         checked_l2(self.l2)
@@ -50,6 +64,12 @@ class Options:
             raise InputError(f"The model is a name or a formula, as text, not {self.model!r:.60}.")
         if self.model not in TAKES_CLASSES and self.model.strip().isalpha():
             raise InputError(f"{unknown_name('model', self.model, TAKES_CLASSES)}, or a formula")
+        if not isinstance(self.weights, str | None):
+            raise InputError("`weights` is the name of a column. Put the weights in the table.")
+        if self.fixed is not None:
+            object.__setattr__(self, "fixed", checked_values(self.fixed, "fixed"))
+        if isinstance(self.start, Mapping) and self.model != "mlp":
+            object.__setattr__(self, "start", checked_values(self.start, "start"))
 
     def given(self) -> dict[str, Any]:
         """Those that are not at their defaults."""
@@ -70,6 +90,8 @@ class Prepared:
     left_out: dict[str, str]
     centre: float
     unit: float
+    notes: list[str]
+    mean_weight: float  # What the training rows' weights were divided by.
 
 
 def prepare(source: Any, target: str, options: Options, seed: int) -> Prepared:
@@ -78,26 +100,30 @@ def prepare(source: Any, target: str, options: Options, seed: int) -> Prepared:
     _check(design, options)
     if encoding.classes is not None:
         y = y.astype(np.int32)
-    data, validation = split((X, y), options.holdout, seed, by_class=encoding.classes is not None)
+    rows = (X, y) if design.weights is None else (X, y, design.weights)
+    data, validation = split(rows, options.holdout, seed, by_class=encoding.classes is not None)
     centre, unit = (0.0, 1.0) if encoding.classes else _target_frame(data[1], options)
     is_network = options.model == "mlp"
     intercept = bool(options.intercept) and not is_network
     scaling = None
     if terms is None:
-        scaling = Scaling.learn(data[0], bool(options.scale), intercept, intercept or is_network)
+        may_shift = is_network or (intercept and "intercept" not in (options.fixed or ()))
+        scaling = Scaling.learn(data[0], bool(options.scale), intercept, may_shift)
 
     def scaled(rows: Rows) -> Rows | None:
         if not rows:
             return None
-        X, y = rows
+        X, y, *weights = rows
         is_plain = (centre, unit) == (0, 1)
-        return scaling.apply(X) if scaling else X, y if is_plain else (y - centre) / unit
+        X, y = scaling.apply(X) if scaling else X, y if is_plain else (y - centre) / unit
+        return X, y, *(w / moments(w)[0] for w in weights)
 
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
     problem = _model(
         scaled(data),
         options,
         terms,
+        (centre, unit),
         validation=scaled(validation),
         classes=encoding.classes,
         columns=["intercept"] * bool(scaling and intercept) + encoding.names,
@@ -106,8 +132,10 @@ def prepare(source: Any, target: str, options: Options, seed: int) -> Prepared:
     )
     left_out = design.left_out | (terms.unused if terms else {})
     return Prepared(
-        problem, options, path, encoding, design.rows_read, design.dropped, left_out, centre, unit
-    )
+        problem, options, path, encoding, design.rows_read, design.dropped, left_out, centre, unit,
+        design.notes + (terms.notes if terms else []),
+        1.0 if design.weights is None else moments(data[2])[0],
+    )  # fmt: skip
 
 
 def split(rows: Rows, share: float, seed: int, by_class: bool) -> tuple[Rows, Rows]:
@@ -144,16 +172,40 @@ def _read(source: Any, target: str, options: Options) -> tuple[tables.Design, Fo
         decimal=options.decimal,
         sheet=options.sheet,
         header=options.header,
+        sep=options.sep,
+        target=target,
+    )
+    design = functools.partial(
+        tables.design,
+        table,
+        target,
+        exclude=options.exclude,
+        categorical=() if options.categorical is None else options.categorical,
+        weights=options.weights,
     )
     if options.model not in TAKES_CLASSES:
-        terms = FormulaTerms.of(options.model, table, target, options.features, options.start)
-        return tables.design(table, target, terms.columns, keep_constant=True), terms
+        terms = FormulaTerms.of(options.model, table, target, options)
+        return design(terms.columns, keep_constant=True), terms
     # With no intercept, a constant column is the user's own intercept.
     keep_constant = not options.intercept and options.model != "mlp"
-    classes = TAKES_CLASSES[options.model]
-    return tables.design(
-        table, target, options.features, classes=classes, keep_constant=keep_constant
-    ), None
+    found = design(
+        options.features, classes=TAKES_CLASSES[options.model], keep_constant=keep_constant
+    )
+    if options.model == "mlp" and options.categorical is None and _numbers_classes(found):
+        found = design(options.features, classes=True)
+        note = (
+            f"The target '{found.encoding.target}' is read as classes, since its values count up "
+            "from 0 or 1. For amounts, give `categorical` without it: --categorical ''."
+        )
+        found = dataclasses.replace(found, notes=[*found.notes, note])
+    return found, None
+
+
+def _numbers_classes(design: tables.Design) -> bool:
+    y = design.y
+    if design.encoding.classes is not None or not (np.abs(y) < 2**31).all():
+        return False
+    return bool((y % 1 == 0).all()) and looks_like_classes(y.astype(int))
 
 
 def _check(design: tables.Design, options: Options) -> None:
@@ -189,16 +241,45 @@ def _target_frame(y: np.ndarray, options: Options) -> tuple[float, float]:
     return centre, 1.0 if ORDINARY_SIZES[0] < deviation < ORDINARY_SIZES[1] else deviation
 
 
-def _model(data: Any, options: Options, terms: FormulaTerms | None, **details: Any) -> Model:
-    start = options.start
+def _model(
+    data: Any,
+    options: Options,
+    terms: FormulaTerms | None,
+    target_frame: tuple[float, float],
+    **details: Any,
+) -> Model:
+    model: Model
     if terms is not None:
-        return FormulaModel(terms, data, start, l2=options.l2, **details)
-    kind = LeastSquares if options.model == "linear" else LinearModel
-    model = (
-        Network(data, options.hidden, options.l2, **details)
-        if options.model == "mlp"
-        else kind(data, options.l2, **details)
-    )
-    if model.names and (isinstance(start, Mapping) or np.isscalar(start)):
-        start = start_values(start, list(model.names))
-    return model if start is None else model.starting_at(start)
+        model = FormulaModel(terms.curve, data, l2=options.l2, **details)
+    elif options.model == "mlp":
+        if options.fixed:
+            raise InputError("A network has no named parameters, so it takes no `fixed`.")
+        model = Network(data, options.hidden, options.l2, **details)
+    else:
+        kind = LeastSquares if options.model == "linear" else LinearModel
+        model = kind(data, options.l2, _held(options.fixed, *target_frame, **details), **details)
+    return started(model, options.start, options.fixed or {})
+
+
+def _held(
+    fixed: Mapping[str, float] | None,
+    centre: float,
+    unit: float,
+    columns: list[str],
+    scaling: Scaling,
+    classes: list | None,
+    **_: Any,
+) -> dict[int, float]:
+    """Fixed coefficients, as weights on the scaled columns."""
+    if not fixed:
+        return {}
+    if classes and len(classes) > 2:
+        raise InputError("With three classes or more, no coefficient can be fixed.")
+    for name in fixed.keys() - set(columns):
+        raise unknown_name("coefficient", name, columns)
+    if len(fixed) == len(columns):
+        raise InputError("Every coefficient is fixed, so there is nothing to fit.")
+    values = np.array([fixed.get(name, 0.0) for name in columns])
+    values[: scaling.intercept] -= centre
+    values[int(scaling.intercept) :] *= scaling.spread
+    return {j: values[j] / unit for j, name in enumerate(columns) if name in fixed}

@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 
 from gdlab import tables
+from gdlab.core.problem import Rows
 from gdlab.execute import Settings, Status
-from gdlab.problems.models import LinearModel, Model
+from gdlab.problems.models import LinearModel, Model, Network
 from gdlab.summary import Summary
 from gdlab.verbs.calls import call
-from gdlab.verbs.fit import scores, wording
+from gdlab.verbs.fit import combinations, quantiles, scores, starts, uncertainty, wording
+from gdlab.verbs.fit.coefficients import CoefficientMap
 from gdlab.verbs.fit.curves import FormulaModel
 from gdlab.verbs.fit.preparation import Prepared
 from gdlab.verbs.minimize import Run
@@ -24,15 +26,18 @@ class Fit(Result):
 
     fields = (
         "target", "model", "status", "usable", "steps", "loss", "optimizer", "coefficients",
+        "stderr", "intervals", "undetermined", "fixed", "better_start", "notes",
         "classes", "r2", "rmse", "accuracy", "log_loss", "validation", "gap", "distance",
         "rows_read", "rows_used", "rows_held_out", "dropped", "left_out", "collinear", "run",
     )  # fmt: skip
 
     def __init__(self, prepared: Prepared, run: Run, optimizer: Any, settings: Settings) -> None:
-        """`optimizer` and `how` are as the user gave them."""
+        """`optimizer` and `settings` are as the user gave them."""
         self.prepared, self.run = prepared, run
         self.has_default_optimizer, self._given_settings = optimizer is None, settings
-        self._should_converge = self.has_default_optimizer and not run.job.is_noisy
+        self.is_noisy = run.job.is_noisy
+        self._should_converge = self.has_default_optimizer and not self.is_noisy
+        self.fixed = dict(prepared.options.fixed or {})
         self.problem: Model = cast(Model, run.problem)
         self.target, self.model = prepared.encoding.target, prepared.options.model
         self.columns, self.classes = prepared.encoding.names, prepared.encoding.classes
@@ -49,23 +54,84 @@ class Fit(Result):
     @property
     def coefficients(self) -> pd.Series | pd.DataFrame | None:
         """In the table's units. With three classes or more, each row sums to zero."""
-        problem = self.problem
-        if isinstance(problem, FormulaModel):
-            return pd.Series(self._parameters, problem.names, name=self.target)
-        if not isinstance(problem, LinearModel) or problem.scaling is None:
+        if isinstance(self.problem, Network):
             return None
-        with np.errstate(over="ignore", invalid="ignore"):  # A run may have diverged.
-            values = problem.scaling.coefficients(self._parameters * self.prepared.unit)
-            if values.ndim > 1:
-                centred = values - values.mean(axis=1, keepdims=True)
-                return pd.DataFrame(centred, problem.columns, self.classes)
-        values[0] += self.prepared.centre
-        return pd.Series(values, problem.columns, name=self.target)
+        return self._map.labelled(self._map.values(self._parameters))
+
+    @property
+    def stderr(self) -> pd.Series | pd.DataFrame | None:
+        """Standard errors, indexed like `coefficients`. Where one is NaN, `notes` says why."""
+        if isinstance(self.problem, Network):
+            return None
+        errors = np.full(self._map.size, np.nan)
+        if not self.why_no_errors and self._covariance:
+            errors = np.where(self._map.is_fixed, np.nan, self._covariance.errors(self._map.slopes))
+        return self._map.labelled(errors)
+
+    def intervals(self, level: float = 0.95) -> pd.DataFrame | None:
+        """Confidence intervals, whose `low` and `high` are each indexed like `coefficients`."""
+        width, values, errors = self._half_width(level), self.coefficients, self.stderr
+        if values is None or errors is None:
+            return None
+        return pd.concat({"low": values - width * errors, "high": values + width * errors}, axis=1)
+
+    @property
+    def undetermined(self) -> list[str]:
+        """The coefficients for which other values would fit the rows as well."""
+        if not self._covariance:
+            return []
+        is_loose = ~self._covariance.determines(self._map.slopes).reshape(len(self._map.names), -1)
+        return [n for n, loose in zip(self._map.names, is_loose, strict=True) if loose.any()]
+
+    @property
+    def determined_combinations(self) -> list[str]:
+        """What the rows do say of undetermined parameters, such as "the product A * B"."""
+        if not (isinstance(self.problem, FormulaModel) and self._covariance and self.undetermined):
+            return []
+        return combinations.determined(self.problem, self._parameters, self._covariance)
+
+    @property
+    def why_no_errors(self) -> str | None:
+        """Why the whole fit has no standard errors, if it has none."""
+        if isinstance(self.problem, Network):
+            return "a network's weights have no meaning of their own"
+        if self.problem.l2:
+            return "the penalty biases the coefficients"
+        if self.status != Status.CONVERGED:
+            return "the fit did not converge"
+        if self.problem.layout.size > uncertainty.MOST_PARAMETERS:
+            return f"there are over {uncertainty.MOST_PARAMETERS:,} coefficients"
+        if self.rival:
+            return "this is not the best fit"
+        if not self._covariance:
+            return "the formula has no finite slope at some rows"
+        return None if self._covariance.freedom else "no rows are left over to measure the noise"
+
+    @cached_property
+    def rival(self) -> starts.Rival | None:
+        """For a formula that was not searched from scratch, another start that does far better."""
+        model, is_minimum = self.problem, self.status == Status.CONVERGED
+        was_searched = self.has_default_optimizer and self.prepared.options.start is None
+        was_stopped = self.status == Status.REACHED or not self._should_converge
+        if not isinstance(model, FormulaModel) or model.l2 or was_searched:
+            return None
+        if was_stopped and not is_minimum:
+            return None
+        return starts.rival(model, self._parameters, is_minimum, self._given_settings.seed)
+
+    @property
+    def better_start(self) -> dict[str, float] | None:
+        return self.rival.start if self.rival else None
+
+    @property
+    def notes(self) -> list[str]:
+        """The summary's closing sentences."""
+        return wording.notes(self)
 
     @property
     def status(self) -> Status:
         """The run's, unless the exact solution shows otherwise."""
-        status, settings, eps = self.run.status, self.run.settings, np.finfo(self.run.job.dtype).eps
+        status, settings, eps = self.run.status, self.run.settings, np.finfo(self.run.dtype).eps
         if self.distance is None or settings.has_goal:
             return status
         if self.distance <= 16 * eps:  # The run cannot tell if the optimum is 0, as its start is.
@@ -75,8 +141,12 @@ class Fit(Result):
 
     @property
     def usable(self) -> bool:
-        """False if it diverged, or if a default linear or logistic fit did not converge."""
-        if self._should_converge and isinstance(self.problem, LinearModel):
+        """False if it diverged, or if a formula or a default linear model did not converge.
+
+        Minibatches and networks are not expected to converge.
+        """
+        is_formula = isinstance(self.problem, FormulaModel) and not self.is_noisy
+        if is_formula or (self._should_converge and isinstance(self.problem, LinearModel)):
             return self.status in (Status.CONVERGED, Status.REACHED)
         return self.status != Status.DIVERGED
 
@@ -104,7 +174,7 @@ class Fit(Result):
     def predict(self, table: Any, **reading: Any) -> np.ndarray:
         """A value or a class for each row, in order; NaN or None where a row cannot be used.
 
-        `missing` and `decimal` are as in training, unless given with `sheet` and `header`.
+        `missing` and `decimal` are as in training, unless given with `sep`, `sheet` and `header`.
         """
         return self._predictions(self._read(table, reading)).prediction.to_numpy(copy=True)
 
@@ -128,13 +198,29 @@ class Fit(Result):
                 return raw * self.prepared.unit + self.prepared.centre
             return np.exp(scores.log_probabilities(raw))
 
-    def sample(self, rows: int) -> tuple[np.ndarray, np.ndarray]:
-        """At most this many training rows in the table's units: X, and values or class indices."""
-        total, scaling = self.problem.rows, self.problem.scaling
+    def band(self, X: np.ndarray, level: float = 0.95) -> np.ndarray | None:
+        """The confidence interval of `outputs(X)`, low then high; of two classes, the second's."""
+        if self.why_no_errors or not self._covariance or len(self.classes or ()) > 2:
+            return None
+        X, scaling = np.asarray(X, float), self.problem.scaling
+        X = scaling.apply(X) if scaling else X
+        with np.errstate(all="ignore"):
+            errors = self._covariance.errors(uncertainty.slopes(self.problem, self._parameters, X))
+            ends = scores.outputs(self.problem, self._parameters, X) + np.outer(
+                [-1, 1], self._half_width(level) * errors
+            )
+            if self.classes is None:
+                return ends * self.prepared.unit + self.prepared.centre
+            return 1 / (1 + np.exp(-ends))
+
+    def sample(self, rows: int, held_out: bool = False) -> Rows:
+        """At most this many rows in the table's units: X, values or class indices, any weights."""
+        arrays = self.problem.validation if held_out else self.problem.data
+        total, scaling = len(arrays[1]), self.problem.scaling
         chosen = np.sort(np.random.default_rng(0).choice(total, min(rows, total), replace=False))
-        X, y = (array[chosen] for array in self.problem.data)
+        X, y, *weights = (array[chosen] for array in arrays)
         in_units = y if self.classes else y * self.prepared.unit + self.prepared.centre
-        return scaling.undo(X) if scaling else X, in_units
+        return scaling.undo(X) if scaling else X, in_units, *weights
 
     def diagnose(self) -> Any:
         return self.run.diagnose()
@@ -154,6 +240,25 @@ class Fit(Result):
     def _check(self) -> scores.Check:
         is_best_effort = self._should_converge and self._given_settings.given().keys() <= {"seed"}
         return scores.check(self.problem, self.run, is_best_effort)
+
+    @cached_property
+    def _map(self) -> CoefficientMap:
+        return CoefficientMap(self.problem, self.prepared)
+
+    @cached_property
+    def _covariance(self) -> uncertainty.Covariance | None:
+        """Only at a minimum of the plain loss does its curvature say what the rows determine."""
+        problem = self.problem
+        is_plain = not (isinstance(problem, Network) or problem.l2)
+        if not is_plain or problem.layout.size > uncertainty.MOST_PARAMETERS:
+            return None
+        if self.status != Status.CONVERGED:
+            return None
+        return uncertainty.covariance(problem, self._parameters, self.prepared.mean_weight)
+
+    def _half_width(self, level: float) -> float:
+        freedom = self._covariance.freedom if self._covariance else 0
+        return quantiles.half_width(level, freedom or np.inf)
 
     def _scores(self, rows: Any) -> dict[str, float]:
         return scores.scores(self.problem, self._parameters, rows, self.prepared.unit)

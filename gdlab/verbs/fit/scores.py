@@ -23,8 +23,8 @@ class Check(NamedTuple):
 
 def outputs(problem: Model, parameters: Any, X: np.ndarray) -> np.ndarray:
     with precision(np.float64), np.errstate(all="ignore"):
-        blocks = [problem.outputs(parameters, X[rows]) for rows in _blocks(len(X))]
-    return np.concatenate(blocks, dtype=float)
+        parts = [problem.outputs(parameters, X[rows]) for rows in blocks(len(X))]
+    return np.concatenate(parts, dtype=float)
 
 
 def log_probabilities(logits: np.ndarray) -> np.ndarray:
@@ -35,20 +35,21 @@ def log_probabilities(logits: np.ndarray) -> np.ndarray:
 
 def scores(problem: Model, parameters: Any, rows: Rows, unit: float) -> dict[str, float]:
     """R² and the root mean squared error, or accuracy and log loss. No penalty counts here."""
-    X, y = rows
+    X, y, *weighted = rows
     error = right = np.float64(0)
     with np.errstate(all="ignore"):
-        for block in _blocks(len(y)):
+        for block in blocks(len(y)):
             values, truth = outputs(problem, parameters, X[block]), y[block]
+            weights = weighted[0][block] if weighted else 1
             if problem.classes is None:
-                error += np.sum((values - truth) ** 2) / len(y)
+                error += np.sum(weights * (values - truth) ** 2) / len(y)
             else:
                 logs = log_probabilities(values)
-                error -= logs[np.arange(len(truth)), truth].sum() / len(y)
-                right += np.count_nonzero(logs.argmax(axis=1) == truth)
+                error -= np.sum(weights * logs[np.arange(len(truth)), truth]) / len(y)
+                right += np.sum(weights * (logs.argmax(axis=1) == truth))
         if problem.classes is not None:
             return {"accuracy": float(right / len(y)), "log_loss": float(error)}
-        r2 = 1 - (np.sqrt(error) / moments(y)[1]) ** 2 if np.ptp(y) else np.nan
+        r2 = 1 - (np.sqrt(error) / _deviation(y, *weighted)) ** 2 if np.ptp(y) else np.nan
         return {"r2": float(r2), "rmse": float(np.sqrt(error) * unit)}
 
 
@@ -65,8 +66,16 @@ def check(problem: Model, run: Run, is_best_effort: bool) -> Check:
     return Check(max(0.0, float(run.loss - best.loss)) + _newton_decrease(best))
 
 
+def _deviation(y: np.ndarray, weights: np.ndarray | None = None) -> float:
+    mean, deviation = moments(y)
+    if weights is None:
+        return deviation
+    standard = (y - mean) / deviation
+    return deviation * float(np.cov(standard, aweights=weights, bias=True)) ** 0.5
+
+
 def _against_solve(problem: LeastSquares, w: np.ndarray) -> Check:
-    X, y = problem.reduced
+    X, y = problem.system
     gap = problem.excess(w)
     if problem.rank < len(w):  # Many weights are optimal, but they all predict alike.
         change, size = np.sqrt(gap * len(y)), np.linalg.norm(y)
@@ -93,5 +102,5 @@ def _gradient(objective: Any, x: jax.Array) -> jax.Array:
     return jax.grad(objective)(x)
 
 
-def _blocks(rows: int) -> list[slice]:
+def blocks(rows: int) -> list[slice]:
     return [slice(first, first + ROWS_A_BLOCK) for first in range(0, rows or 1, ROWS_A_BLOCK)]
