@@ -150,3 +150,33 @@ def test_one_number_starts_every_variable():
 def test_bad_starts(x0, message):
     with pytest.raises(gd.InputError, match=message):
         gd.formula("rate * size", x0=x0)
+
+
+@pytest.mark.parametrize("power", [0.5, 1.5])
+@pytest.mark.parametrize(
+    ("text", "at_zero"),
+    [
+        ("a / (1 + (t/k)^h)", "a"),
+        ("a / (1 + (k/t)^h)", "0 a"),
+        ("a (1 - exp(-t/k))^h + k", "k"),
+        ("sqrt(k t + a t^h) + sqrt(a + t^h)", "sqrt(a)"),
+    ],
+)
+def test_a_zero_in_the_data_under_a_fitted_power_is_ordinary(text, at_zero, power):
+    def derivatives(formula, t):
+        def total(p):
+            return (Expression(formula)({"a": p[0], "k": p[1], "h": p[2], "t": t}) ** 2).sum()
+
+        orders = [total, jax.grad(total), jax.jacfwd(total), jax.hessian(total)]
+        return jax.jit(lambda p: [order(p) for order in orders])(np.array([3.0, 2.0, power]))
+
+    both = derivatives(text, np.array([0.0, 1.5]))
+    parts = derivatives(at_zero, 0.0), derivatives(text, 1.5)
+    for found, zero, other in zip(both, *parts, strict=True):
+        np.testing.assert_allclose(found, zero + other, rtol=1e-12, equal_nan=False)
+
+
+@pytest.mark.parametrize("t", [0.0, np.zeros(2)])
+@pytest.mark.parametrize("text", ["(x - t)^0.5", "-((x - t)^2)^0.25", "sqrt(x + t)"])
+def test_a_variable_at_zero_under_a_root_gets_no_false_slope(text, t):
+    assert not np.isfinite(jax.grad(lambda x: Expression(text)({"x": x, "t": t}).sum())(0.0))

@@ -1,38 +1,25 @@
 """Typed formulas, parsed into a tree of arithmetic. Nothing is ever executed as Python."""
 
-import functools
-import math
-import operator
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
-
 from gdlab.errors import InputError, unknown_name
+from gdlab.problems.arithmetic import (
+    CONSTANTS,
+    FUNCTIONS,
+    TWO_ARGUMENTS,
+    Call,
+    Chain,
+    Node,
+    Number,
+    Values,
+    Variable,
+    value_of,
+)
 
 MOST_CHARACTERS = 10_000
 MOST_NESTING = 50
-
-CONSTANTS = {"pi": math.pi, "π": math.pi, "e": math.e}
-_PLAIN = "abs sqrt cbrt exp expm1 log log2 log10 log1p sin cos tan sinh cosh tanh sign"
-_INVERSE = "sin cos tan sinh cosh tanh"
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(jnp, name) for name in _PLAIN.split()},
-    **{a + name: getattr(jnp, "arc" + name) for name in _INVERSE.split() for a in ("a", "arc")},
-    "ln": jnp.log,
-    "erf": jax.lax.erf,
-    "relu": jax.nn.relu,
-    "sigmoid": jax.nn.sigmoid,
-    "softplus": jax.nn.softplus,
-    "min": jnp.minimum,
-    "max": jnp.maximum,
-    "atan2": jnp.arctan2,
-    "hypot": jnp.hypot,
-}
-TWO_ARGUMENTS = {"min", "max", "atan2", "hypot"}
-OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": jnp.divide}
 
 SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻"
 _FROM_SUPERSCRIPT = str.maketrans(SUPERSCRIPTS, "0123456789-")
@@ -43,9 +30,6 @@ _TOKEN = re.compile(
     rf"|`(?P<quoted>[^`]+)`|(?P<power>[{SUPERSCRIPTS}]+)|(?P<symbol>\*\*|\S)"
 )
 _DEFINITION = re.compile(rf"\s*{_NAME}\s*(\([\w\s,]*\)\s*)?=(?!=)")  # Such as "f(x) =".
-
-Values = Mapping[str, Any]
-Node = float | Callable[[Values], Any]
 
 
 class Token(NamedTuple):
@@ -71,17 +55,13 @@ class Expression:
         self.variables = sorted(parser.variables, key=_alphabetical)
 
     def __call__(self, values: Values) -> Any:
-        return _value(self._root, values)
+        return value_of(self._root, values)
 
 
 def _alphabetical(name: str) -> list[Any]:
     """The order in which x2 comes before x10."""
     parts = re.split("([0-9]+)", name.casefold())
     return [[int(part) if index % 2 else part for index, part in enumerate(parts)], name]
-
-
-def _value(node: Node, values: Values) -> Any:
-    return node(values) if callable(node) else node
 
 
 def _tokens(text: str, known: Collection[str]) -> list[Token]:
@@ -145,7 +125,7 @@ class _Parser:
         first, rest = self.product(), []
         while symbol := self.take("+", "-"):
             rest.append((symbol, self.product()))
-        return _chain(first, rest)
+        return Chain(first, tuple(rest)) if rest else first
 
     def product(self) -> Node:
         first, rest = self.signed(), []
@@ -157,7 +137,7 @@ class _Parser:
                     raise self.error("a/bc is ambiguous, so write a/(bc) or (a/b)c")
                 rest.append(("*", self.signed()))
             else:
-                return _chain(first, rest)
+                return Chain(first, tuple(rest)) if rest else first
 
     def signed(self) -> Node:
         self.depth += 1
@@ -166,11 +146,15 @@ class _Parser:
         if sign := self.take("+", "-"):
             node = self.signed()
             if sign == "-":
-                node = _apply(operator.neg, node) if callable(node) else -node
+                node = (
+                    Number(-node.value, "-" + node.text)
+                    if isinstance(node, Number)
+                    else Call("-", (node,))
+                )
         else:
             node = self.atom()
             if self.take("^"):
-                node = _power(node, self.signed())
+                node = Call("^", (node, self.signed()))
         self.depth -= 1
         return node
 
@@ -180,7 +164,7 @@ class _Parser:
         kind, text, _ = self.next
         if kind == "number" and re.fullmatch(r"-?[0-9.][0-9.]*([eE].+)?", text):
             self.tokens.pop()
-            return float(text)
+            return Number(float(text), text)
         if kind not in ("name", "quoted"):
             raise self.expected("a number or a name")
         self.tokens.pop()
@@ -189,11 +173,11 @@ class _Parser:
             return self.call(text.lower())
         if kind == "name" and text not in self.known:
             if text in CONSTANTS:
-                return CONSTANTS[text]
+                return Number(CONSTANTS[text], text)
             if is_called and len(text.rstrip("0123456789")) > 1:
                 raise unknown_name("function", text, FUNCTIONS)
         self.variables.add(text)
-        return operator.itemgetter(text)
+        return Variable(text)
 
     def call(self, name: str) -> Node:
         if not self.take("("):
@@ -203,31 +187,9 @@ class _Parser:
             arguments.append(self.sum())
         if len(arguments) != 1 + (name in TWO_ARGUMENTS):
             raise self.error(f"{name} takes {'two arguments' if name in TWO_ARGUMENTS else 'one'}")
-        return self.closed(_apply(FUNCTIONS[name], *arguments))
+        return self.closed(Call(name, tuple(arguments)))
 
     def closed(self, node: Node) -> Node:
         if not self.take(")"):
             raise self.expected("')'")
         return node
-
-
-def _apply(function: Callable[..., Any], *arguments: Node) -> Node:
-    return lambda values: function(*(_value(argument, values) for argument in arguments))
-
-
-def _chain(first: Node, rest: list[tuple[str, Node]]) -> Node:
-    """Left to right in one node, so that a long sum is not a deep tree."""
-    if not rest:
-        return first
-    return lambda values: functools.reduce(
-        lambda total, term: OPERATORS[term[0]](total, _value(term[1], values)),
-        rest,
-        _value(first, values),
-    )
-
-
-def _power(base: Node, exponent: Node) -> Node:
-    # A whole exponent is repeated multiplication: exact, and smooth at 0 and below.
-    if isinstance(exponent, float) and exponent.is_integer() and abs(exponent) <= 1024:
-        return _apply(lambda value: jax.lax.integer_pow(value, int(exponent)), base)
-    return _apply(jnp.power, base, exponent)
