@@ -219,7 +219,35 @@ def test_coefficients_of_classes_keep_their_names(result):
         "fit ventas.csv --target canal --features monto --model logistic --lr 1 --out c.csv"
     )
     assert [row["name"] for row in found["coefficients"]] == ["intercept", "monto"]
-    assert list(pd.read_csv("c.csv")["name"]) == ["intercept", "monto"]
+    written, first = pd.read_csv("c.csv"), found["classes"][0]
+    assert list(written["name"]) == ["intercept", "monto"]
+    assert written[f"stderr[{first}]"][1] == pytest.approx(found["stderr"][1][first])
+    assert written[f"ci95_low[{first}]"][1] == pytest.approx(found["intervals"][1][f"low[{first}]"])
+
+
+def test_errors_and_intervals_reach_the_summary_the_json_and_the_table(gdlab, result):
+    model = gd.fit("ventas.csv", "monto", ["unidades", "satisfaccion"])
+    found, intervals = result(f"fit {SALES} --out c.csv"), model.intervals()
+    assert found["stderr"] == pytest.approx(model.stderr.to_dict())
+    assert [row["low"] for row in found["intervals"]] == pytest.approx(intervals.low.tolist())
+    written = pd.read_csv("c.csv", index_col="name")
+    assert list(written) == ["monto", "stderr", "ci95_low", "ci95_high"]
+    assert_allclose(written, np.column_stack([model.coefficients, model.stderr, intervals]))
+    assert f"{model.stderr['unidades']:.6g}" in gdlab(f"fit {SALES}").out
+
+
+def test_fit_takes_weights_fixed_values_and_columns_to_exclude_or_encode(result, folder):
+    rows = "".join(f"{x}!{x % 2}!{x * x}!{x}!{1 + 2 * x + 5 * (x % 2)}\n" for x in range(1, 9))
+    (folder / "marks.txt").write_text("x!lot!junk!w!y\n" + rows)
+    columns = "--exclude junk --categorical lot --weights w"
+    found = result(f"fit marks.txt --target y --sep ! {columns} --fixed intercept=1")
+    assert found["coefficients"] == pytest.approx({"intercept": 1, "x": 2, "lot[1]": 5})
+    assert (found["fixed"], found["stderr"]["intercept"]) == ({"intercept": 1}, None)
+
+
+def test_every_verb_completes_a_partial_start_of_a_table(result):
+    found = result("minimize line.csv --target price --model a*area+b --start a=3 --lr 1 --steps 0")
+    assert found["x"] == pytest.approx([3, 50])
 
 
 def test_predictions_keep_every_row_in_order(gdlab, folder):
@@ -318,6 +346,7 @@ def test_users_text_prints_as_typed(gdlab, folder):
         ("minimize rosenbrock --start 1,2,3", "has 3 numbers"),
         ("minimize rosenbrock --start x=1", "no value for y"),
         ("fit sales --start 1 --start 2", "one start"),
+        ("fit sales --fixed 3", "must name every value"),
         ("sweep parabola", "needs rates"),
         ("sweep parabola --lr log:0:1:5", "above 0"),
         ("sweep parabola --lr log:1:2", "log:FIRST:LAST:COUNT"),

@@ -168,7 +168,7 @@ def test_formula_says_where_it_has_no_value():
         ("a * b", None, "none of the columns"),
         ("2 * width", None, "no parameter"),
         ("a * kind", None, "'kind' holds text"),
-        ("a * width + b", {"a": 1}, "no value for b"),
+        ("a * width + b", {"c": 1}, "variable 'c'"),
         ("a * (width", None, "does not parse"),
     ],
 )
@@ -215,3 +215,26 @@ def test_default_copes_with_columns_of_very_different_sizes():
     run = gd.minimize(gd.least_squares(X, X @ [1e8, 2, 3e-8]))
     assert run.status == "converged"
     np.testing.assert_allclose(run.x, [1e8, 2, 3e-8], rtol=1e-8)
+
+
+def test_a_network_takes_digits_as_classes_unless_told_otherwise():
+    digits = np.arange(60) % 10
+    table, short = {"x": digits + 0.1 * np.sin(np.arange(60)), "y": digits}, {"steps": 0}
+    fit = gd.fit(table, "y", model="mlp", optimizer=gd.SGD(0.1), **short)
+    assert (fit.classes, fit.r2, fit.stderr) == (list(range(10)), None, None)
+    assert "read as classes" in repr(fit)
+    assert gd.fit(table, "y", model="mlp", optimizer=gd.SGD(0.1), categorical=[], **short).r2 < 1
+    tens = table | {"y": 10 * digits}
+    fit = gd.fit(tens, "y", model="mlp", optimizer=gd.SGD(0.1), categorical="y", **short)
+    assert len(fit.classes) == 10
+
+
+@pytest.mark.parametrize("make", [gd.least_squares, gd.logistic, gd.mlp])
+def test_masked_values_are_refused(make):
+    X, y = np.arange(8.0).reshape(4, 2), np.array([0, 1, 0, 1])
+    for masked in [np.ma.masked_equal(X, 3), list(np.ma.masked_equal(X, 3))]:
+        with pytest.raises(gd.InputError, match="X has masked values"):
+            make(masked, y)
+    with pytest.raises(gd.InputError, match="y has masked values"):
+        make(X, np.ma.array(y, mask=[0, 0, 1, 0]))
+    assert make(np.ma.array(X), np.ma.array(y)).rows == 4

@@ -166,11 +166,13 @@ def test_a_start_in_a_false_minimum_is_told_of_a_better_one():
     assert (again.r2 > 0.6, again.better_start) == (True, None)
 
 
-@pytest.mark.parametrize(
-    ("formula", "columns"), [("a*t + b", "t"), ("a*T + b", "T = t"), ("b + a*t*z", "t, z = Z")]
-)
-def test_a_name_in_another_case_is_a_column_only_if_it_is_no_use_as_a_parameter(formula, columns):
+def test_a_name_in_another_case_is_a_column_only_if_it_is_no_use_as_a_parameter():
     t = np.arange(8.0)
-    fit = gd.fit({"t": t, "A": t**2 % 5, "Z": [1] * 8, "y": 2 * t + 1}, "y", model=formula)
+    table = {"t": t, "A": t**2 % 5, "y": 2 * t + 1}
+    fit = gd.fit(table, "y", model="a*t + b")
     assert fit.coefficients.to_dict() == pytest.approx({"a": 2, "b": 1})
-    assert fit.summary().facts["columns"] == columns
+    assert fit.summary().facts["columns"] == "t"
+    assert "a is a parameter. For the column 'A'" in repr(fit)
+    assert gd.fit(table, "y", model="k*T + b").summary().facts["columns"] == "T = t"
+    with pytest.raises(gd.InputError, match="Of a, T, which are columns"):
+        gd.fit(table, "y", model="a*T + b")

@@ -51,6 +51,12 @@ class TableOptions:
 
     target: Annotated[Text, option("Table", "COLUMN", "The column to predict")] = None
     features: Annotated[Texts, option("Table", "A,B", "Default: every usable column")] = None
+    exclude: Annotated[Texts, option("Table", "A,B", "Columns to leave out")] = None
+    categorical: Annotated[
+        Texts, option("Table", "A,B", "Columns to read as categories, the target too")
+    ] = None
+    weights: Annotated[Text, option("Table", "COLUMN", "Each row's weight")] = None
+    fixed: Annotated[Texts, option("Table", "A=X,B=Y", "Parameters to hold at a value")] = None
     model: Annotated[
         Text, option("Table", "MODEL", "linear (default), logistic, mlp, or a formula")
     ] = None
@@ -61,6 +67,7 @@ class TableOptions:
     holdout: Annotated[float | None, option("Table", "SHARE", "Rows to hold out, as 0.2")] = None
     missing: Annotated[Texts, option("Table", "A,B", "Further marks for no value")] = None
     decimal: Annotated[Text, option("Table", "MARK", "The decimal mark: . or ,")] = None
+    sep: Annotated[Text, option("Table", "MARK", "What separates the cells, such as ;")] = None
     sheet: Annotated[Text, option("Table", "SHEET", "A workbook's sheet, by name or from 0")] = None
     header: Annotated[
         int | None, option("Table", "LINE", "The line of the column names, or 0 for none")

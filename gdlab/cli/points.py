@@ -38,13 +38,16 @@ def only_point(texts: list[str] | None) -> Any:
     return first_point(texts)
 
 
-def points(texts: list[str], problem: Problem, option: str) -> np.ndarray:
-    """Flat parameters, a row a point. Ranges make a grid; one number fills every coordinate."""
+def points(texts: list[str], problem: Problem, option: str, rest: Any = None) -> np.ndarray:
+    """Flat parameters, a row a point. Ranges make a grid; one number fills every coordinate.
+
+    `rest` is a point that supplies the coordinates which a text does not name.
+    """
     size, grids, count = problem.layout.size, [], 0
     for text in ";".join(texts).rstrip("; ").split(";"):
         axes = _coordinates(text, option)
         if isinstance(axes, dict):
-            axes = _in_order(axes, problem, option)
+            axes = _in_order(axes, problem, option, rest)
         elif size == 1:
             axes = [np.concatenate(axes)]
         if len(axes) not in (1, size):
@@ -94,10 +97,14 @@ def _coordinates(text: str, option: str) -> Coordinates:
     return dict(zip(names, axes, strict=True))
 
 
-def _in_order(axes: dict[str, np.ndarray], problem: Problem, option: str) -> list[np.ndarray]:
+def _in_order(
+    axes: dict[str, np.ndarray], problem: Problem, option: str, rest: Any
+) -> list[np.ndarray]:
     labels = _labels(problem)
     for name in axes.keys() - labels:
         raise unknown_name("parameter", name, labels)
+    if isinstance(rest, np.ndarray):
+        axes = dict(zip(labels, rest.reshape(-1, 1), strict=True)) | axes
     if missing := [label for label in labels if label not in axes]:
         raise InputError(f"{option} has no value for {', '.join(missing):.200}.")
     return [axes[label] for label in labels]

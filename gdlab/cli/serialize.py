@@ -1,5 +1,6 @@
 """Results as JSON."""
 
+import inspect
 import json
 import math
 from collections.abc import Mapping
@@ -17,7 +18,7 @@ BY_STEP = ("history", "path", "path_steps")
 
 
 def to_json(result: Result, extras: dict[str, Any]) -> str:
-    attributes = {name: getattr(result, name) for name in result.fields}
+    attributes = {name: _field(result, name) for name in result.fields}
     return json.dumps(plain(attributes | extras), allow_nan=False)
 
 
@@ -32,13 +33,13 @@ def plain(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic | jax.Array):
         return plain(value.tolist())
     if isinstance(value, pd.DataFrame):
-        return plain(with_labels(value).to_dict("records"))
+        return plain(with_labels(with_flat_columns(value)).to_dict("records"))
     if isinstance(value, pd.Series | Mapping):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     if isinstance(value, Result):
-        return {name: plain(getattr(value, name)) for name in value.fields if name not in BY_STEP}
+        return {name: plain(_field(value, name)) for name in value.fields if name not in BY_STEP}
     if isinstance(value, Optimizer):
         return plain({"name": value.name} | value.hyperparameters)
     if not jax.tree_util.all_leaves([value]):  # A model, such as Equinox's.
@@ -48,6 +49,19 @@ def plain(value: Any) -> Any:
             if hasattr(leaf, "dtype")
         }
     return "<function>" if callable(value) else str(value)
+
+
+def _field(result: Result, name: str) -> Any:
+    """An attribute, or what a method gives with its defaults."""
+    value = getattr(result, name)
+    return value() if inspect.ismethod(value) else value
+
+
+def with_flat_columns(table: pd.DataFrame) -> pd.DataFrame:
+    """Columns on two levels become `outer[inner]`."""
+    if table.columns.nlevels == 1:
+        return table
+    return table.set_axis([f"{outer}[{inner}]" for outer, inner in table.columns], axis=1)
 
 
 def with_labels(table: pd.DataFrame) -> pd.DataFrame:

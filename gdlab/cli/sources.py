@@ -32,8 +32,10 @@ def is_table(command: Command) -> bool:
 def table_arguments(command: Command) -> dict[str, Any]:
     """The keywords that `fit` and `table_problem` share."""
     source, arguments = command[Source].source, command.given(TableOptions)
-    for name in arguments.keys() & {"features", "missing"}:
+    for name in arguments.keys() & {"features", "exclude", "categorical", "missing"}:
         arguments[name] = values.names(arguments[name])
+    if "fixed" in arguments:
+        arguments["fixed"] = values.by_name(arguments["fixed"], "--fixed")
     if "hidden" in arguments:
         layers = arguments["hidden"].split(",")
         arguments["hidden"] = [values.whole(units, "--hidden") for units in layers]
@@ -54,7 +56,7 @@ def problem_and_starts(command: Command) -> tuple[Problem, Any]:
     problem = _table_problem(command) if is_table(command) else _named_problem(command)
     if not texts:
         return problem, None
-    starts = points(texts, problem, "--start")
+    starts = points(texts, problem, "--start", rest=problem.x0 if is_table(command) else None)
     return (problem, starts) if len(starts) > 1 else (problem.starting_at(starts[0]), None)
 
 
@@ -101,7 +103,8 @@ def _named_problem(command: Command) -> Problem:
 def _needs_target(command: Command) -> InputError:
     from gdlab.tables import read_table
 
-    reading = {k: v for k, v in command.given(TableOptions).items() if k in ("sheet", "header")}
+    given = command.given(TableOptions)
+    reading = {name: given[name] for name in given.keys() & {"sep", "sheet", "header"}}
     columns = list(read_table(command[Source].source, **reading).columns)
     listed = ", ".join(columns[:30]) + (", ..." if len(columns) > 30 else "")
     return InputError(f"A table needs --target, the column to predict. Its columns: {listed}")

@@ -63,6 +63,15 @@ def names(texts: list[str]) -> list[str]:
     return [item.strip() for row in rows for item in row if item.strip()]
 
 
+def by_name(texts: list[str], option: str) -> dict[str, float]:
+    """`a=1,b=2` as a dict."""
+    items = [item.rpartition("=") for item in names(texts)]
+    given = {name.strip(): value for name, _, value in items}
+    if "" in given or len(given) < len(items):
+        raise InputError(f"{option} must name every value once, as in a=1,b=2.")
+    return {name: number(value, option) for name, value in given.items()}
+
+
 def split_specs(text: str) -> list[str]:
     """`sgd,adam:lr=0.1,0.2` as two optimizers: a comma ends one only if a new name follows."""
     return re.split(r",(?![-+\d]|\.\d|\s*\w+=|log:|lin:)", text.strip(", "))

@@ -13,6 +13,7 @@ from gdlab.cli import cluster, methods, output, sources, terminal, values
 from gdlab.cli.options import Command, Curvature, Many, New, RunOptions, Source, Steps, flag
 from gdlab.cli.output import Answer
 from gdlab.cli.points import condition, only_point, points
+from gdlab.cli.serialize import with_flat_columns
 from gdlab.errors import InputError
 from gdlab.problems import Problem
 
@@ -79,8 +80,7 @@ def fit(command: Command) -> Answer:
     if new_rows is not None:
         predictions = model.prediction_table(new_rows)
         return Answer(model, predictions, bad_run, ("predictions", predictions))
-    table = model.run.history if model.coefficients is None else pd.DataFrame(model.coefficients)
-    return Answer(model, table, bad_run)
+    return Answer(model, _estimates(model), bad_run)
 
 
 def explain(command: Command) -> Answer:
@@ -112,6 +112,15 @@ def compare(command: Command) -> Answer:
 
 
 VERBS = {verb.__name__: verb for verb in (minimize, sweep, fit, explain, tune, compare)}
+
+
+def _estimates(model: gd.Fit) -> pd.DataFrame:
+    """The coefficients, then their errors and 95% intervals. A network has its history instead."""
+    intervals = model.intervals()
+    if intervals is None:
+        return model.run.history
+    errors = {"stderr": model.stderr, "ci95_low": intervals["low"], "ci95_high": intervals["high"]}
+    return pd.concat([model.coefficients, with_flat_columns(pd.concat(errors, axis=1))], axis=1)
 
 
 def _fit_loss(command: Command) -> Answer:

@@ -47,6 +47,11 @@ class FormulaTerms:
         lookalikes = _useful_as_parameters(text, known, in_doubt, [*matches, *fixed])
         column_of = {name: column for name, column in matches.items() if name not in lookalikes}
         parameters = [name for name in names if name not in column_of]
+        if lookalikes != _useful_as_parameters(text, known, lookalikes, [*column_of, *fixed]):
+            raise InputError(
+                f"Of {', '.join(lookalikes)}, which are columns? Spell those as the table does: "
+                f"{', '.join(matches[name] for name in lookalikes)}."
+            )
         if target in column_of.values():
             raise InputError(f"The formula predicts '{target}', so it cannot also use it.")
         _check_spelling([n for n in parameters if n not in (*declared, *lookalikes)], offered)

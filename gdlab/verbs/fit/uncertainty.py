@@ -10,7 +10,7 @@ from gdlab.problems.models import NEARLY_COLLINEAR, LeastSquares, LinearModel, M
 from gdlab.verbs.fit import scores
 from gdlab.verbs.fit.curves import FormulaModel
 
-MOST_PARAMETERS = 3000
+MOST_PARAMETERS = 1000  # Beyond it, the errors would take longer than the fit.
 SQUARED_RESOLUTION = 1e-6  # Products of columns hold half the digits of the columns themselves.
 FLAT_MARGIN = 10  # Rounding tilts a flat direction a little towards every parameter.
 
@@ -35,7 +35,7 @@ class Covariance:
 
 
 def covariance(model: Model, parameters: np.ndarray, mean_weight: float) -> Covariance | None:
-    """None where the slopes are not finite. Weights are relative, except that classes' count rows."""
+    """None where the slopes are not finite. Weights count rows for classes; else only ratios do."""
     if model.classes is not None:
         root = _square_root(mean_weight * _information(model, parameters))
         return Covariance(*_inverted(root, SQUARED_RESOLUTION), 1.0, math.inf)
