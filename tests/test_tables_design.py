@@ -85,7 +85,7 @@ def test_design_shares_no_memory_with_the_source():
 @pytest.mark.parametrize(
     ("y", "classes", "labels", "indices"),
     [
-        (["b", "a", "B", "b"], None, ["a", "b"], [1, 0, 1, 1]),
+        (["yes", "no", "Yes", "yes"], None, ["no", "yes"], [1, 0, 1, 1]),
         ([True, False, True], None, ["False", "True"], [1, 0, 1]),
         (["10", "2", "10.0", "?"], True, [2, 10], [1, 0, 1]),
         ([10, 2], None, None, [10, 2]),

@@ -133,7 +133,7 @@ def test_number_conventions(read, cells, expected):
     assert values(read("x;y\n" + "".join(f"{cell};1\n" for cell in cells))) == expected
 
 
-@pytest.mark.parametrize("cell", ["1.2M", "12 kg", "3/4", "1,23,4", "１２", "€5"])
+@pytest.mark.parametrize("cell", ["1.2M", "12 kg", "3/4", "1,23,4", "10²", "€5"])
 def test_a_number_that_cannot_be_read_is_not_dropped(cell):
     cells = {"x": ["$1", "$2", "$3", cell]}
     with pytest.raises(InputError, match=f"'x' holds '{cell}'"):
@@ -213,7 +213,7 @@ def test_workbook(tmp_path):
         table = read_table(path, sheet=choice)
         assert (table.columns, values(table)) == (["x", "2020"], [1.234, 2.5])
     with pytest.raises(InputError, match="--sheet chooses another: Data"):
-        read_table(path)
+        read_table(path, sheet=0)
     with pytest.raises(InputError, match="no sheet"):
         read_table(path, sheet=2)
 

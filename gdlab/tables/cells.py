@@ -8,6 +8,7 @@ import pandas as pd
 # "None" is absent on purpose: it is a common category.
 NO_VALUE = frozenset(
     {"", "?", "-", "--", "–", "—", "na", "n/a", "n.a", "nan", "null", "<na>", "\\n"}
+    | {"inf", "-inf", "+inf", "infinity", "-infinity"}
     | {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 )
 _INVISIBLE = re.compile("[\0\u00ad\u200b\u200e\u200f\u2060\ufeff]")
@@ -25,6 +26,11 @@ def spell(cell: object) -> str:
 def fold(cell: object) -> str:
     """What stays the same however a name or a category is typed."""
     return unicodedata.normalize("NFKC", spell(cell)).casefold().rstrip(".")
+
+
+def are_many(count: int, rows: int) -> bool:
+    """Whether so many cells are more than stray gaps: a tenth of the rows, and not just one."""
+    return count > 1 and 10 * count >= rows
 
 
 def is_text(cells: pd.Series) -> bool:

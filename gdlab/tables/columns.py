@@ -2,25 +2,35 @@
 
 import functools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
-from gdlab.tables.cells import fold
+from gdlab.errors import InputError
+from gdlab.tables.categories import read_categories
+from gdlab.tables.cells import are_many, fold, spell
 from gdlab.tables.numerals import parse_numerals
 from gdlab.tables.table import Table
 
-MOST_CATEGORIES_BY_DEFAULT = 50
+MOST_CATEGORIES = 1000
+FEW_CATEGORIES = 50  # More need several rows each, and room.
+_MOST_ONE_HOT_CELLS = 50_000_000
 _CELLS_SAMPLED = 2000
 
 _IDENTIFIER = re.compile(
-    r"(?i:unnamed: ?\d+|index|idx|[ií]ndice|row(?:[ _.]?(?:id|names?|number|num|no))?|fila"
-    r"|#|no\.?|n[º°]|nr\.?|(?:serial|s|sl|sr)\.?[ _]?(?:no\.?|number)|identifier|identificador"
-    r"|(?:.*[\W_])?(?:id|uuid|guid)|id[\W_].*"
-    r"|(?:user|customer|client|order|product|item|movie|passenger|patient)id)|.*[a-z](?:Id|ID)"
+    r"(?i:unnamed: ?\d+|identifier|identificador|(?:.*[\W_])?(?:id|uuid|guid)|id[\W_].*"
+    r"|(?:user|customer|client|order|product|item|movie|passenger|patient|row)id)|.*[a-z](?:Id|ID)"
 )
-_MONTH = r"(?:jan|ene|feb|mar|apr|abr|may|jun|jul|aug|ago|sep|oct|nov|dec|dic)[a-z]*\.?"
+_COUNTER = re.compile(
+    r"(?i)index|idx|[ií]ndice|row(?:[ _.]?(?:names?|number|num|no))?|fila|#|no\.?|n[º°]|nr\.?"
+    r"|(?:serial|s|sl|sr)\.?[ _]?(?:no\.?|number)"
+)
+_MONTH = (
+    r"(?:jan(?:uary)?|feb(?:ruary|rero)?|mar(?:ch|zo)?|a[pb]r(?:il)?|mayo?|jun(?:e|io)?|jul(?:y|io)?"
+    r"|aug(?:ust)?|ago(?:sto)?|ene(?:ro)?|sept?|oct(?:ober|ubre)?|(?:nov|dec|dic)"
+    r"|(?:sept|nov|dec|dic)(?:ember|iembre))\.?"
+)
 _DATE = re.compile(
     r"(?:\d{1,4}([-/.])\d\d?\1\d{1,4}|\d{4}[-/]\d\d?|\d\d?/\d{4}|\d\d?:\d\d(?::[\d.]+)?"
     rf"|(?:\w+,? )?(?:\d\d?(?: de |[- /]))?{_MONTH}(?: de |[- /])(?:\d\d?,? )?\d{{2,4}})(?:[ t].*)?"
@@ -37,7 +47,9 @@ class Column:
     values: np.ndarray
     labels: list | None = None
     decimal: str | None = None
-    percent: bool = False
+    unit: str = ""
+    words: pd.Series | None = None  # By row, the cells that are neither numbers nor marks for none.
+    notes: list[str] = field(default_factory=list)
 
     @functools.cached_property
     def present(self) -> np.ndarray:
@@ -48,34 +60,58 @@ class Column:
         rows = rows & self.present
         return not (rows & (self.values != self.values[rows.argmax()])).any()
 
+    def check_words(self, rows: np.ndarray) -> None:
+        """A few words among numbers are no value. Many are not, nor is one that holds a digit."""
+        if self.words is None or (words := self.words[rows[self.words.index]]).empty:
+            return
+        doubtful = words if are_many(len(words), rows.sum()) else words[words.str.contains(r"\d")]
+        if len(doubtful):
+            raise InputError(
+                f"Column '{self.name}' holds '{spell(doubtful.iloc[0])}' among numbers "
+                f"({len(doubtful):,} of {rows.sum():,} rows are like it). Rewrite such cells, make "
+                "them no value with --missing, or name the column in --categorical or --exclude."
+            )
 
-def read_column(table: Table, name: str, categorical: bool = False) -> Column:
-    """Numbers where most values are numbers, or few words stand among many; else categories."""
-    if categorical:
-        return _as_categories(table, name)
+
+def read_column(table: Table, name: str, declared: bool = False, classes: bool = False) -> Column:
+    """Categories if `declared`, or mostly text, or `classes` with many words; else numbers."""
     cells = table.frame[name]
+    if declared or cells.dtype == "category":
+        return _as_categories(table, name, declared=True)
     numerals = parse_numerals(cells)
     numeric = ~np.isnan(numerals.with_point)
+    words = None
     if cells.dtype.kind not in "iuf":
         if not numeric.any():
             return _as_categories(table, name)
-        counts = cells[~numeric].astype("str").value_counts()
-        words = counts[[fold(word) not in table.no_value for word in counts.index.tolist()]]
-        outnumbered = words.sum() > numeric.sum()
-        if outnumbered and len(pd.unique(numerals.with_point[numeric])) <= 3 * len(words):
+        words = cells[~numeric].dropna().astype("str")
+        words = words[~words.isin([w for w in words.unique() if fold(w) in table.no_value])]
+        is_text = len(words) > numeric.sum() and (
+            len(pd.unique(numerals.with_point[numeric])) <= 3 * words.nunique()
+        )
+        if is_text or (classes and are_many(len(words), len(cells))):
             return _as_categories(table, name)
     values, decimal = table.numbers(name, numerals)
-    return Column(name, values, decimal=decimal, percent=numerals.percent)
+    notes = [f"In '{name}', {change}." for change in numerals.changes]
+    return Column(name, values, None, decimal, numerals.unit, words, notes)
 
 
-def _as_categories(table: Table, name: str) -> Column:
-    categories = table.categories(name)
-    return Column(name, categories.codes, categories.labels)
+def _as_categories(table: Table, name: str, declared: bool = False) -> Column:
+    codes, labels, notes = read_categories(table, name, declared)
+    return Column(name, codes, labels, notes=notes)
 
 
 def is_identifier(table: Table, name: str) -> bool:
-    """Known by the header alone: 1, 2, 3 may as well be months."""
-    return name in table.unnamed or _IDENTIFIER.fullmatch(name) is not None
+    """The header must say so, as 1, 2, 3 may be months, and the values agree, as NO is a gas."""
+    counts_rows = _COUNTER.fullmatch(name)
+    if not (counts_rows or name in table.unnamed or _IDENTIFIER.fullmatch(name)):
+        return False
+    cells = table.frame[name].iloc[:_CELLS_SAMPLED]
+    values = pd.Series(parse_numerals(cells, unit="").with_point).dropna()
+    if 2 * len(values) < len(cells):
+        return not counts_rows or 2 * cells.nunique() > len(cells)
+    in_order = values.is_monotonic_increasing or np.ptp(values) == len(values) - 1
+    return bool((values % 1 == 0).all() and (not counts_rows or (values.is_unique and in_order)))
 
 
 def is_dates(table: Table, name: str) -> bool:
@@ -98,10 +134,11 @@ def unfit_by_default(column: Column, rows: np.ndarray) -> str | None:
     """Why the column is no feature unless the user asks for it."""
     usable = rows & column.present
     count = int(np.count_nonzero(usable))
-    if 2 * count < np.count_nonzero(rows):
+    if 2 * (count + (0 if column.words is None else len(column.words))) < np.count_nonzero(rows):
         return "mostly empty" if count else "empty"
-    if column.labels is not None:
-        kinds = len(pd.unique(column.values[usable]))
-        if kinds > MOST_CATEGORIES_BY_DEFAULT or kinds > max(2, 2 * count // 3):
-            return "free text"
+    kinds = len(pd.unique(column.values[usable])) if column.labels is not None else 0
+    if kinds > max(2, 2 * count // 3) or kinds > max(FEW_CATEGORIES, count // 4):
+        return "free text"
+    if kinds > max(FEW_CATEGORIES, min(MOST_CATEGORIES, _MOST_ONE_HOT_CELLS // max(count, 1))):
+        return "too many categories"
     return None

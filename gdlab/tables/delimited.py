@@ -2,8 +2,8 @@
 
 import csv
 import re
-from dataclasses import dataclass
-from itertools import zip_longest
+from dataclasses import dataclass, replace
+from itertools import pairwise, zip_longest
 from pathlib import Path
 
 import charset_normalizer
@@ -16,6 +16,7 @@ from gdlab.errors import InputError
 from gdlab.tables.cells import spell
 from gdlab.tables.layout import ROWS_SAMPLED, Row, find_header
 from gdlab.tables.numerals import PLAIN, TWO_READINGS, looks_numeric
+from gdlab.tables.table import Table, from_grid
 
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 SEPARATORS = "\t;|,"
@@ -24,7 +25,8 @@ _BLOCK = 1 << 20
 _SAMPLE_LENGTH = 1 << 16  # Of wide rows, a few say enough.
 _SPARE_CELLS = 2  # Room for stray separators that the sample did not show.
 _WHOLE = re.compile(r"-?(?:0|[1-9]\d{0,14})")
-_PLAIN = re.compile(rf"(?!0\d|\d{{16,}}$){PLAIN}", re.ASCII)  # Codes such as 007 stay text.
+_PLAIN = re.compile(rf"(?!0\d|\d{{16,}}$|\d+[eE]\d+$){PLAIN}", re.ASCII)  # Not codes: 007, 1E5.
+_ALIGNED_NUMBERS = re.compile(r"\d  +[-+.\d]|\.\d+ [-+.\d]")
 _ONE_COLUMN_WITH_COMMAS = re.compile(r"[^,;|\t\n]+(?=[^,]*,)(?:\n-?\d+(?:,\d+)?)+\n?")
 _TWO_READINGS = re.compile(TWO_READINGS)
 
@@ -38,10 +40,8 @@ class _Layout:
     sample: list[list[str]]  # the first rows of data, as written
 
 
-def read_delimited(
-    path: Path, header: int | None, sep: str | None
-) -> tuple[Row | None, pd.DataFrame, str]:
-    """The file's names, its rows of data, and its separator."""
+def read_delimited(path: Path, header: int | None, sep: str | None, as_typed: bool) -> Table:
+    """With `as_typed`, a column stays text unless its numbers would be written back the same."""
     encoding = _encoding(path)
     try:
         lines = _first_lines(path, encoding)
@@ -49,14 +49,32 @@ def read_delimited(
         rows = _split(lines, separator)
         names, start = find_header([[spell(cell) for cell in row] for row in rows], header)
         layout = _Layout(encoding, separator, names, start, [row for row in rows[start:] if row])
-        frame = _read_regular(path, layout) if _is_regular(lines, rows, layout) else None
+        frame = _read_regular(path, layout, as_typed) if _is_regular(lines, rows, layout) else None
         if frame is None:
             frame = _read_ragged(path, layout)
     except (UnicodeError, csv.Error, pd.errors.ParserError) as error:
         cause = str(error).split("error: ")[-1].strip()
         cause = cause.replace("EOF inside string", "a quote is never closed,")
         raise InputError(f"Cannot read {path.name}: {cause}") from error
-    return names, frame, separator
+    _check_quotes(frame, layout, path.name)
+    return replace(from_grid(names, frame), separator=separator)
+
+
+def _check_quotes(frame: pd.DataFrame, layout: _Layout, name: str) -> None:
+    """Two stray quotes make one cell of all the rows between them."""
+    mark, gaps = layout.separator, frame.shape[1] - 1
+    for _, cells in frame.select_dtypes("str").items():
+        for row, cell in cells[cells.str.contains("\n|\r")].items():
+            lines = cell.splitlines()
+            pieces = [piece.strip() for line in lines for piece in line.split(mark)]
+            is_wide = cell.count(mark) >= gaps * max(1, len(lines) - lines.count("") - 1)
+            if is_wide and (mark != "," or lines[3:] or any(map(looks_numeric, pieces))):
+                above = frame.iloc[:row].select_dtypes("str")
+                breaks = sum(int(text.str.count("\n").sum()) for _, text in above.items())
+                raise InputError(
+                    f"A quote on line {layout.start + row + breaks + 1} of {name} opens a cell "
+                    f"that takes in the rows below it: {cell[:60]!r}. Remove the stray quotes."
+                )
 
 
 def _encoding(path: Path) -> str:
@@ -94,11 +112,11 @@ def _split(lines: list[str], separator: str) -> list[list[str]]:
 
 
 def _separator(lines: list[str]) -> str:
-    """The separator that leaves the most numbers whole.
+    """The mark that splits the names as it does the rows, or else leaves the numbers whole.
 
     General sniffers go by how evenly a mark splits the lines, which decimal commas do too.
     """
-    lines = [line[:2000] for line in lines if line.strip()][:60]
+    lines = [re.sub(r'"[^"]*"', _masked, line[:2000]) for line in lines if line.strip()][:60]
     if _ONE_COLUMN_WITH_COMMAS.fullmatch("".join(lines)):
         return ";"
     split = {mark: [row for row in _split(lines, mark) if row[1:]] for mark in SEPARATORS + " "}
@@ -109,9 +127,35 @@ def _separator(lines: list[str]) -> str:
     common = {mark for mark in SEPARATORS if 2 * len(split[mark]) > len(lines)}
     if lines and not re.search(r"\D,\S|,[^\d\s]", "".join(lines)) and ", " not in lines[-1]:
         common.discard(",")  # They may all be decimal commas, or a title's.
-    # Text is full of spaces, so they separate only where nothing else does.
-    aligned = not common and digits[" "] and 2 * len(split[" "]) > len(lines)
-    return max(SEPARATORS + " " * bool(aligned), key=lambda mark: (digits[mark], len(split[mark])))
+    with_names = {mark for mark in common if _splits_names(lines, mark)}
+    # Text is full of spaces, so they separate only where nothing else does, or numbers line up.
+    if common == {"\t"} and not with_names and all(map(_ALIGNED_NUMBERS.search, lines[-5:])):
+        return " "
+    if not common and digits[" "] and 2 * len(split[" "]) > len(lines):
+        return max(SEPARATORS + " ", key=lambda mark: (digits[mark], len(split[mark])))
+    marks = with_names or {mark for mark in common if _is_clean(split[mark], common)}
+    if common and not marks:
+        either = " or ".join(map(repr, sorted(common)))
+        raise InputError(f"The cells may be separated by {either}. Say which with --sep.")
+    choices = [mark for mark in SEPARATORS if mark in marks or not marks]
+    return max(choices, key=lambda mark: (digits[mark], len(split[mark])))
+
+
+def _masked(quoted: re.Match[str]) -> str:
+    """A quoted cell separates nothing, whatever it holds."""
+    return '"' + re.sub(r"[\t;|, ]", "", quoted[0][1:-1]) + '"'
+
+
+def _splits_names(lines: list[str], mark: str) -> bool:
+    """Whether a line with no numbers has as many cells as the line below it."""
+    pairs = pairwise(line.strip().rstrip(mark) for line in lines)
+    return any(0 < a.count(mark) == b.count(mark) for a, b in pairs if not re.search(r"\b\d", a))
+
+
+def _is_clean(rows: list[list[str]], marks: set[str]) -> bool:
+    """Whether in most rows the other marks are only inside numbers."""
+    mixed = sum(any(marks & set(c) and not looks_numeric(spell(c)) for c in row) for row in rows)
+    return len(marks) == 1 or 2 * mixed < len(rows)
 
 
 def _is_regular(lines: list[str], rows: list[list[str]], layout: _Layout) -> bool:
@@ -122,9 +166,11 @@ def _is_regular(lines: list[str], rows: list[list[str]], layout: _Layout) -> boo
     return len(widths) == 1 and len(rows) == len(lines) and bool(layout.sample) and not padded
 
 
-def _read_regular(path: Path, layout: _Layout) -> pd.DataFrame | None:
+def _read_regular(path: Path, layout: _Layout, as_typed: bool) -> pd.DataFrame | None:
     """Read quickly and exactly, or give None where later rows are unlike the sample."""
-    types = {str(j): _type_of(cells) for j, cells in enumerate(zip_longest(*layout.sample))}
+    types = {
+        str(j): _type_of(cells, as_typed) for j, cells in enumerate(zip_longest(*layout.sample))
+    }
     for column_types in (types, dict.fromkeys(types, pa.large_string())):
         has_text = pa.large_string() in column_types.values()
         try:
@@ -136,7 +182,11 @@ def _read_regular(path: Path, layout: _Layout) -> pd.DataFrame | None:
                     encoding=layout.encoding.replace("utf_8", "utf8"),
                     block_size=max(_BLOCK, 2000 * len(types)),
                 ),
-                pyarrow.csv.ParseOptions(delimiter=layout.separator, newlines_in_values=has_text),
+                pyarrow.csv.ParseOptions(
+                    delimiter=layout.separator,
+                    newlines_in_values=has_text,
+                    ignore_empty_lines=False,
+                ),
                 pyarrow.csv.ConvertOptions(column_types=column_types, null_values=[""]),
             )
         except pa.ArrowInvalid:
@@ -151,13 +201,15 @@ def _read_regular(path: Path, layout: _Layout) -> pd.DataFrame | None:
     return None
 
 
-def _type_of(sample: Row) -> pa.DataType:
+def _type_of(sample: Row, as_typed: bool) -> pa.DataType:
     """A number type only where that loses nothing of what is written."""
     cells = [cell for cell in sample if cell]
     if cells and all(map(_WHOLE.fullmatch, cells)):
         return pa.int64()
     shows_point = any(not (_WHOLE.fullmatch(c) or _TWO_READINGS.fullmatch(c)) for c in cells)
-    return pa.float64() if shows_point and all(map(_PLAIN.fullmatch, cells)) else pa.large_string()
+    is_plain = shows_point and all(map(_PLAIN.fullmatch, cells))
+    is_safe = is_plain and not (as_typed and any(repr(float(cell)) != cell for cell in cells))
+    return pa.float64() if is_safe else pa.large_string()
 
 
 def _read_ragged(path: Path, layout: _Layout) -> pd.DataFrame:

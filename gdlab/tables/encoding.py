@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gdlab.errors import InputError
+from gdlab.tables.categories import match_levels
 from gdlab.tables.cells import fold, spell
 from gdlab.tables.numerals import parse_numerals
 from gdlab.tables.table import Table
@@ -20,7 +21,7 @@ class Term:
     column: str
     levels: list[str] | None = None
     decimal: str | None = None
-    percent: bool = False
+    unit: str = ""
 
     @property
     def names(self) -> list[str]:
@@ -32,18 +33,15 @@ class Term:
         """The column's numbers or level indices in another table; NaN where it has neither."""
         name = table.find(self.column)
         if self.levels is None:
-            numerals = parse_numerals(table.frame[name])
+            numerals = parse_numerals(table.frame[name], self.unit)
             values, _ = table.numbers(name, numerals, self.decimal)
-            if self.percent and not numerals.percent and (large := np.abs(values) > 1).any():
+            if self.unit == "%" and numerals.unit != "%" and (large := np.abs(values) > 1).any():
                 raise InputError(
                     f"Column '{name}' was fitted on percentages, but now holds "
                     f"{values[large.argmax()]:g} with no sign. Write 12% as 12% or as 0.12."
                 )
             return values
-        known = {fold(level): i for i, level in enumerate(self.levels)}
-        found = table.categories(name)
-        indices = [known.get(fold(label), np.nan) for label in found.labels]
-        return np.array([*indices, np.nan])[found.codes]
+        return match_levels(table.frame[name], self.levels)
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,19 @@ import numpy as np
 import pandas as pd
 
 from gdlab.errors import InputError
-from gdlab.tables.cells import spell
-from gdlab.tables.columns import Column, is_dates, is_identifier, read_column, unfit_by_default
+from gdlab.tables.cells import are_many, spell
+from gdlab.tables.columns import (
+    MOST_CATEGORIES,
+    Column,
+    is_dates,
+    is_identifier,
+    read_column,
+    unfit_by_default,
+)
 from gdlab.tables.encoding import Encoding, Term
 from gdlab.tables.table import Table
-from gdlab.tables.totals import find_totals
+from gdlab.tables.totals import find_totals, label_of
 
-MOST_CATEGORIES = 1000
 EXAMPLES_SHOWN = 3
 TOTALS = "(totals)"  # The key in `Design.dropped` of rows that sum up others.
 
@@ -57,60 +63,65 @@ def design(
 ) -> Design:
     """Encode `features`, or every usable column, for the rows that have all their values.
 
-    `classes` says whether the target's values are labels; with None, they are if they are text.
-    `keep_constant` keeps constant columns of numbers, for a model that has no intercept.
+    `exclude` names columns to leave out, `categorical` those to encode as they are (the target
+    too), and `weights` a column of row weights. `classes` says whether the target's values are
+    labels; with None, they are if they are text or declared. `keep_constant` keeps constant columns
+    of numbers, for a model that has no intercept.
     """
-    excluded, declared = _find_all(table, exclude), _find_all(table, categorical)
-    target = table.find(target)
+    target, declared = table.find(target), _find_all(table, categorical)
+    classes = True if classes is None and target in declared else classes
     response = _read_target(table, target, classes, target in declared)
-    scales = [read_column(table, table.find(weights))] if weights is not None else []
-    skipped = excluded + [column.name for column in scales]
+    given = [response] if weights is None else [response, _read_weights(table, weights, target)]
+    left_out = dict.fromkeys(_find_all(table, exclude), "excluded")
+    if target in left_out:
+        raise InputError(f"The target '{target}' cannot be excluded.")
     if features is None:
-        columns, left_out = _usable_features(table, response, skipped, declared)
+        taken = {*left_out, *(column.name for column in given)}
+        names = [name for name in table.columns if name not in taken]
+        columns, unfit = _usable_features(table, response, names, declared)
+        left_out |= unfit
     else:
-        columns, left_out = (
-            _listed_features(
-                table,
-                response,
-                [n for n in _find_all(table, features) if n not in skipped],
-                declared,
-            ),
-            {},
-        )
+        names = [name for name in _find_all(table, features) if name not in left_out]
+        columns = [_listed_feature(table, response, name, name in declared) for name in names]
 
-    totals = find_totals(table, [response, *columns])
     data = np.ones(len(table.frame), bool)
-    data[list(totals)] = False
+    data[table.empty_rows] = False
+    numeric = [column for column in [*given, *columns] if column.labels is None]
+    totals = find_totals(table.frame, [column.values for column in numeric], data)
+    data[totals] = False
+    if any(column.words is not None and len(column.words) for column in numeric):
+        # A row with no number at all is a footnote, or the units.
+        has_number = np.any([column.present for column in numeric], axis=0) | (len(numeric) == 1)
+        for column in numeric:
+            column.check_words(
+                data & (has_number | are_many(np.sum(data & ~has_number), data.sum()))
+            )
     # Twice, as a column that is constant anyway should cost no rows, and others may become so.
     rows = data & response.present
     for _ in range(2):
         optional = (column for column in columns if column.labels or not keep_constant)
         left_out |= {column.name: "constant" for column in optional if column.is_constant(rows)}
         columns = [column for column in columns if column.name not in left_out]
-        rows = _complete_rows([response, *scales, *columns], data)
+        rows = _complete_rows([*given, *columns], data)
 
     dropped = {
         column.name: _dropped(table.frame[column.name], lacking)
-        for column in [response, *scales, *columns]
+        for column in [*given, *columns]
         if (lacking := data & ~column.present).any()
     }
     if totals:
-        dropped[TOTALS] = Dropped(len(totals), list(totals.values())[:EXAMPLES_SHOWN])
+        examples = [label_of(table.frame, row) or "(no label)" for row in totals[:EXAMPLES_SHOWN]]
+        dropped[TOTALS] = Dropped(len(totals), examples)
+    notes = table.notes + [note for column in [*given, *columns] for note in column.notes]
     columns = [_with_levels_of(column, rows) for column in columns]
     y, labels = _targets(response, rows, classes)
-    terms = [Term(c.name, c.labels, c.decimal, c.percent) for c in columns]
-    encoding = Encoding(response.name, terms, labels)
-    X = encoding.matrix([column.values for column in columns], rows)
-    return Design(
-        X,
-        y,
-        len(table.frame),
-        dropped,
-        left_out,
-        encoding,
-        scales[0].values[rows] if scales else None,
-        [],
+    encoding = Encoding(
+        target, [Term(c.name, c.labels, c.decimal, c.unit) for c in columns], labels
     )
+    X = encoding.matrix([column.values for column in columns], rows)
+    row_weights = None if weights is None else given[1].values[rows]
+    rows_read = len(table.frame) - len(table.empty_rows)
+    return Design(X, y, rows_read, dropped, left_out, encoding, row_weights, notes)
 
 
 def _find_all(table: Table, names: str | Iterable[str]) -> list[str]:
@@ -119,52 +130,57 @@ def _find_all(table: Table, names: str | Iterable[str]) -> list[str]:
 
 
 def _read_target(table: Table, name: str, classes: bool | None, declared: bool) -> Column:
-    column = read_column(table, name, declared)
+    column = read_column(table, name, classes=bool(classes))
+    has_words = column.labels is not None or (column.words is not None and len(column.words))
+    if declared and (has_words or not classes):  # Otherwise numbers stay numbers as classes.
+        column = read_column(table, name, declared)
     if not column.present.any():
         raise InputError(f"The target '{name}' has no values.")
     if column.labels is not None and classes is False:
         raise InputError(
-            f"The target '{name}' holds text, such as '{column.labels[0]}', not numbers. "
+            f"The target '{name}' holds categories, such as '{column.labels[0]}', not numbers. "
             "To predict classes, use --model logistic."
         )
     return column
 
 
+def _read_weights(table: Table, name: str, target: str) -> Column:
+    column = read_column(table, table.find(name))
+    if column.labels is not None or column.name == target:
+        raise InputError(f"Weights are numbers in a column of their own, which '{name}' is not.")
+    return column
+
+
 def _usable_features(
-    table: Table, target: Column, skipped: list[str], declared: list[str]
+    table: Table, target: Column, names: list[str], declared: list[str]
 ) -> tuple[list[Column], dict[str, str]]:
     columns, left_out = [], {}
-    rows = target.present
-    for name in table.columns:
-        if name == target.name or name in skipped:
-            continue
-        if is_identifier(table, name):
+    for name in names:
+        if name in declared:
+            columns.append(_listed_feature(table, target, name, declared=True))
+        elif is_identifier(table, name):
             left_out[name] = "identifier"
         elif is_dates(table, name):
             left_out[name] = "dates"
-        elif reason := unfit_by_default(column := read_column(table, name, name in declared), rows):
+        elif reason := unfit_by_default(column := read_column(table, name), target.present):
             left_out[name] = reason
         else:
             columns.append(column)
     return columns, left_out
 
 
-def _listed_features(
-    table: Table, target: Column, names: list[str], declared: list[str]
-) -> list[Column]:
-    columns = []
-    for name in names:
-        if name == target.name:
-            raise InputError(f"The target '{name}' cannot also be a feature.")
-        column = read_column(table, name, name in declared)
-        if column.labels is not None and is_dates(table, name):
-            raise InputError(
-                f"Column '{name}' holds dates or times. Turn them into numbers, such as days."
-            )
-        if not (column.present & target.present).any():
-            raise InputError(f"Column '{name}' has no value in any row that has a target.")
-        columns.append(column)
-    return columns
+def _listed_feature(table: Table, target: Column, name: str, declared: bool) -> Column:
+    if name == target.name:
+        raise InputError(f"The target '{name}' cannot also be a feature.")
+    column = read_column(table, name, declared)
+    if column.labels is not None and not declared and is_dates(table, name):
+        raise InputError(
+            f"Column '{name}' holds dates or times. Turn them into numbers, such as days, "
+            "or name it in --categorical."
+        )
+    if not (column.present & target.present).any():
+        raise InputError(f"Column '{name}' has no value in any row that has a target.")
+    return column
 
 
 def _complete_rows(columns: list[Column], among: np.ndarray) -> np.ndarray:

@@ -5,7 +5,8 @@ read in two, so both readings are kept until something shows which mark is the d
 """
 
 import re
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from numbers import Real
 
@@ -15,11 +16,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.api.types import is_numeric_dtype
 
-from gdlab.tables.cells import is_text
+from gdlab.tables.cells import is_text, spell
 
 PLAIN = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 TWO_READINGS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
 _CELLS_SAMPLED = 10_000
+_ROWS_OF_EVIDENCE = 1000
 _CURRENCY = (
     r"(?:US|R|C|A|AU|CA|NZ|HK|MX|S)?[$€£¥₹₩₽₺₪₱₫₦฿￥]|S/\.?|Rs\.?|kr\.?|zł|Kč|円|元"
     r"|USD|EUR|GBP|JPY|CHF|CAD|AUD|CNY|INR|MXN|BRL|PEN|COP|ARS|CLP|SEK|NOK|DKK|PLN"
@@ -28,17 +30,14 @@ _LOOSE = re.compile(
     rf"['(+\-−– ]*(?:{_CURRENCY})?[(+\-−– ]*[.,]?\d(?:[\d.,'’ ]*\d)?\.?(?:[eEdD][-+−]?\d+)?"
     rf" ?(?:%|{_CURRENCY})?[)-]?|[-+]?(?i:inf|infinity)"
 )
-# Plainly a quantity, though no convention here reads it: 1.2M, 12 kg, 3/4, 1,23,4, 1.5x10^3.
-_QUANTITY = (
-    r"^[-+(]*[.,]?\p{N}[\p{N}.,'’_٫٬．， ]*"
-    r"(?:/\d+|[x×*] ?10\S+|(?i:k|m|mm|b|bn|[kmµ]?g|[ck]m|m?l|lbs?)| \pL+\.?|°[CF]?|‰)?\)?$"
-)
+_MEASURE = re.compile(r"[-+−]?[.,]?\d[\d.,'’ ]*?\s?((?![eE]\d)(?:[^\W\d]|[°℃‰㎡])[\w°/^·%]*\.?)")
+_NARROW = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}
 # Each pair rewrites a cell towards the form that a computer writes.
 _REWRITES = (
     (r"[\t\x{a0}\x{2007}\x{2009}\x{202f}]", " "),
     (r"[\p{Cf}\x00]", ""),
     (r"[−–]", "-"),
-    (rf"^'|{_CURRENCY}|%", ""),
+    (r"^'|%", ""),
     (r"^ +| +$", ""),
     (r"^([-+(]) +| +(\))$", r"\1\2"),
     (r"^\((.*)\)$|^(.*\d)-$", r"-\1\2"),
@@ -48,7 +47,7 @@ _REWRITES = (
 
 def looks_numeric(text: str) -> bool:
     """A quick test of one cell, for finding a file's separator and header."""
-    return _LOOSE.fullmatch(text) is not None
+    return _LOOSE.fullmatch(text if text.isascii() else text.translate(_NARROW)) is not None
 
 
 @dataclass
@@ -58,8 +57,8 @@ class Numerals:
     with_point: np.ndarray  # NaN where a cell is no number
     with_comma: np.ndarray  # the same, but for cells with two readings
     shown: frozenset[str] = frozenset()  # decimal marks of the cells that have one reading
-    unread: np.ndarray | None = None  # quantities that cannot be read safely
-    percent: bool = False
+    unit: str = ""  # a currency, "%", or a measure such as "mm"
+    changes: tuple[str, ...] = ()  # readings that the user should hear of
 
     @property
     def ambiguous(self) -> np.ndarray:
@@ -69,18 +68,18 @@ class Numerals:
         return self.with_comma if decimal == "," else self.with_point
 
 
-def parse_numerals(cells: pd.Series) -> Numerals:
-    """Read a column. The arrays may be views of it, so do not write to them."""
+def parse_numerals(cells: pd.Series, unit: str | None = None) -> Numerals:
+    """Read a column, in its own unit unless one is given. Do not write to the arrays."""
     if is_numeric_dtype(cells.dtype) and cells.dtype.kind not in "bc":
         values = cells.to_numpy(np.float64, na_value=np.nan)
         return Numerals(values, values)
     if cells.dtype == object:
         stored = cells.map(_is_stored_number).to_numpy(bool)
-        numerals = _parse_text(cells.mask(stored).astype("str"))
+        numerals = _parse_text(cells.mask(stored).astype("str"), unit)
         numerals.with_point[stored] = numerals.with_comma[stored] = cells[stored].astype(float)
         return numerals
     if is_text(cells):
-        return _parse_text(cells)
+        return _parse_text(cells, unit)
     nothing = np.full(len(cells), np.nan)
     return Numerals(nothing, nothing)
 
@@ -89,19 +88,20 @@ def _is_stored_number(cell: object) -> bool:
     return isinstance(cell, Real | Decimal) and not isinstance(cell, bool)
 
 
-def _parse_text(cells: pd.Series) -> Numerals:
+def _parse_text(cells: pd.Series, unit: str | None) -> Numerals:
     text = pa.array(cells, pa.large_string()).fill_null("")
     head = text[:_CELLS_SAMPLED]
     if 2 * len(head.unique()) > len(head):
-        return _parse_spellings(text)
+        return _parse_spellings(text, unit)
     distinct = text.unique()  # Where cells repeat, read each spelling once.
-    found = _parse_spellings(distinct)
+    found = _parse_spellings(distinct, unit)
     at = np.asarray(pc.index_in(text, distinct))
-    unread = None if found.unread is None else found.unread[at]
-    return Numerals(found.with_point[at], found.with_comma[at], found.shown, unread, found.percent)
+    return replace(found, with_point=found.with_point[at], with_comma=found.with_comma[at])
 
 
-def _parse_spellings(text: pa.Array) -> Numerals:
+def _parse_spellings(text: pa.Array, unit: str | None) -> Numerals:
+    if _matches(text, r"[\x{ff01}-\x{ff5e}]").any():
+        text = pa.array([cell.translate(_NARROW) for cell in text.to_pylist()], text.type)
     text = pc.utf8_trim_whitespace(text)
     plain = _matches(text, f"^{PLAIN}$")
     point = np.full(len(text), np.nan)
@@ -111,37 +111,57 @@ def _parse_spellings(text: pa.Array) -> Numerals:
     either = _matches(text, f"^{TWO_READINGS}$", among=dotted)
     comma[either] = np.round(point[either] * 1000)
     shown = {"."} if (dotted & ~either).any() else set()
-    unread = np.zeros(len(text), bool)
 
-    dressed = _matches(text, r"\p{N}", among=~plain)
+    changes: tuple[str, ...] = ()
+    dressed = _matches(text, r"\d", among=~plain)
     if dressed.any():
-        rest = _parse_dressed(text.filter(dressed))
+        sample = text.filter(dressed)[:_ROWS_OF_EVIDENCE].to_pylist()
+        unit = unit or _currency(sample) or unit
+        if unit is None and not plain.any() and (unit := _measure(sample)):
+            changes += (f"the numbers are in {unit}",)
+        rest = _parse_dressed(text.filter(dressed), unit or "")
         point[dressed], comma[dressed] = rest.with_point, rest.with_comma
-        unread[dressed] = rest.unread
         shown |= rest.shown
+    nil = _matches(text, rf"^(?:(?:{_CURRENCY})\s*[-–]|[-–]\s*(?:{_CURRENCY}))$", ~plain & ~dressed)
+    if nil.any():
+        point[nil] = comma[nil] = 0
+        changes += (f"'{text[int(nil.argmax())]}' is 0, as in accounts",)
     percent = _matches(text, "%", among=dressed & ~np.isnan(point))
     if percent.any():
         point[percent] /= 100
         comma[percent] /= 100
-        unread |= ~percent & (np.abs(point) > 1)  # Among percentages, is 12 meant as 12%?
-    return Numerals(point, comma, frozenset(shown), unread, bool(percent.any()))
+        doubtful = ~percent & (np.abs(point) > 1)  # Among percentages, is 12 meant as 12%?
+        point[doubtful] = comma[doubtful] = np.nan
+    return Numerals(
+        point, comma, frozenset(shown), "%" if percent.any() else (unit or "").strip("%"), changes
+    )
 
 
-def _parse_dressed(text: pa.Array) -> Numerals:
-    """Cells with decimal commas, grouped digits, currency or an accountant's minus."""
-    bare = text
+def _currency(cells: list[str]) -> str | None:
+    amounts = (re.search(_CURRENCY, cell) for cell in cells if looks_numeric(spell(cell)))
+    return next((amount[0] for amount in amounts if amount), None)
+
+
+def _measure(cells: list[str]) -> str:
+    """The unit after most numbers. The rest are then not read, and so are asked about."""
+    units = Counter(found[1] for cell in cells if (found := _MEASURE.fullmatch(cell[:60])))
+    return next((unit for unit, count in units.items() if 4 * count >= 3 * len(cells)), "")
+
+
+def _parse_dressed(text: pa.Array, unit: str) -> Numerals:
+    """Cells with decimal commas, grouped digits, a unit or an accountant's minus."""
     if _matches(text, r"[^-\d.,]|-$").any():
+        if unit:
+            text = pc.replace_substring(text, unit, " ", max_replacements=1)
         for pattern, replacement in _REWRITES:
-            bare = _replace(bare, pattern, replacement)
-    point, comma = _read_with(bare, ".", ","), _read_with(bare, ",", ".")
+            text = _replace(text, pattern, replacement)
+    point, comma = _read_with(text, ".", ","), _read_with(text, ",", ".")
     no_point, no_comma = np.isnan(point), np.isnan(comma)
     shown = {".": no_comma & ~no_point, ",": no_point & ~no_comma}
-    neither = no_point & no_comma
     return Numerals(
         np.where(no_point, comma, point),
         np.where(no_comma, point, comma),
         frozenset(mark for mark, cells in shown.items() if cells.any()),
-        _matches(bare, _QUANTITY, among=neither) | _in_other_currency(text, among=~neither),
     )
 
 
@@ -154,16 +174,6 @@ def _read_with(text: pa.Array, decimal: str, thousands: str) -> np.ndarray:
     values = np.full(len(text), np.nan)
     values[valid] = _floats(pc.replace_substring(digits, decimal, "."))
     return values
-
-
-def _in_other_currency(text: pa.Array, among: np.ndarray) -> np.ndarray:
-    """The cells whose currency is not that of the column's first amount."""
-    amounts = _matches(text, _CURRENCY, among)
-    if not amounts.any():
-        return amounts
-    first = text[int(amounts.argmax())].as_py()
-    sign = re.findall(_CURRENCY, first)[0]
-    return amounts & ~np.asarray(pc.match_substring(text, sign))
 
 
 def _matches(text: pa.Array, pattern: str, among: np.ndarray | None = None) -> np.ndarray:

@@ -1,6 +1,7 @@
-"""A table's cells, and what they mean as numbers or categories."""
+"""A table's cells, and what they mean as numbers."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -8,17 +9,11 @@ import pandas as pd
 
 from gdlab.errors import InputError, unknown_name
 from gdlab.tables.cells import NO_VALUE, fold, is_text, spell
-from gdlab.tables.numerals import Numerals, parse_numerals
+from gdlab.tables.layout import Row, name_columns
+from gdlab.tables.numerals import Numerals, looks_numeric, parse_numerals
 
+MOST_COLUMNS = 100_000
 _ROWS_OF_EVIDENCE = 1000
-
-
-@dataclass
-class Categories:
-    """A column as codes into `labels`, which are in sorted order; -1 is no value."""
-
-    codes: np.ndarray
-    labels: list
 
 
 @dataclass(eq=False)
@@ -31,17 +26,20 @@ class Table:
     separator: str | None = None  # of a text file
     unnamed: frozenset[str] = frozenset()  # columns that the header left blank
     hint: str = ""  # why a column that the user expects may not be here
+    empty_rows: list[int] = field(default_factory=list)  # kept so that predictions line up
+    notes: list[str] = field(default_factory=list)
 
     @property
     def columns(self) -> list[str]:
         return list(self.frame.columns)
 
     def has(self, name: str) -> bool:
-        return fold(name) in self._by_folded_name
+        return _key(name) in self._by_folded_name
 
     def find(self, name: str) -> str:
-        """The column's real name, whatever the letter case and outer spaces of `name`."""
-        matches = self._by_folded_name.get(fold(name), [])
+        """The column's real name, however `name` is capitalised or its words are joined."""
+        matches = self._by_folded_name.get(_key(name), [])
+        matches = [match for match in matches if fold(match) == fold(name)] or matches
         if spell(name) in matches:
             return spell(name)
         if not matches:
@@ -49,19 +47,6 @@ class Table:
         if len(matches) > 1:
             raise InputError(f"'{name}' could be any of the columns {', '.join(matches)}.")
         return matches[0]
-
-    def categories(self, name: str) -> Categories:
-        """A column's values, each under its most common spelling."""
-        cells = self.frame[name]
-        codes, distinct = pd.factorize(cells.map(spell) if cells.dtype == object else cells)
-        counts = np.bincount(codes + 1, minlength=len(distinct) + 1)[1:].tolist()
-        spellings = [spell(value) for value in distinct.tolist()]
-        keys = [fold(spelling) for spelling in spellings]
-        ranked = sorted(zip(keys, counts, spellings, strict=True))
-        labels = {key: spelling for key, _, spelling in ranked if key not in self.no_value}
-        position = {key: i for i, key in enumerate(labels)}
-        recode = np.array([position.get(key, -1) for key in keys] + [-1])
-        return Categories(recode[codes], list(labels.values()))
 
     def numbers(
         self, name: str, numerals: Numerals, learned: str | None = None
@@ -71,14 +56,9 @@ class Table:
         `learned` is the mark that the same column had in another table.
         """
         cells = self.frame[name]
-        if numerals.unread is None:
+        if not is_text(cells):
             decimal = "." if self._read_with_points(cells) else None
         else:
-            if (cell := self._first_unmarked(cells, numerals.unread)) is not None:
-                raise InputError(
-                    f"Column '{name}' holds '{cell}', which is not written like its other numbers. "
-                    "Rewrite it, or mark it as no value with --missing."
-                )
             decimal = self._decimal_mark(name, numerals, learned)
         values = numerals.values(decimal)
         absent = np.isinf(values)
@@ -138,7 +118,9 @@ class Table:
         marks: set[str] = set()
         for _, cells in self.frame.head(_ROWS_OF_EVIDENCE).items():
             numerals = parse_numerals(cells)
-            if 2 * np.isfinite(numerals.with_point).sum() > len(cells):
+            if 2 * np.isfinite(numerals.with_point).sum() > len(cells) - np.searchsorted(
+                self.empty_rows, len(cells)
+            ):
                 marks |= numerals.shown
             if self._read_with_points(cells):
                 marks.add(".")
@@ -152,8 +134,51 @@ class Table:
     def _by_folded_name(self) -> dict[str, list[str]]:
         names: dict[str, list[str]] = {}
         for name in self.columns:
-            names.setdefault(fold(name), []).append(name)
+            names.setdefault(_key(name), []).append(name)
         return names
+
+
+def _key(name: str) -> str:
+    return " ".join(re.sub(r"[_()\[\]]|(?<=[^\W\d])[-.](?=\w)", " ", fold(name)).split())
+
+
+def named(labels: Row | None, frame: pd.DataFrame) -> Table:
+    if frame.shape[1] > MOST_COLUMNS:
+        raise InputError(f"The table has over {MOST_COLUMNS:,} columns.")
+    names = name_columns(labels or [""] * frame.shape[1])
+    unnamed = frozenset(name for name, label in zip(names, labels or (), strict=False) if not label)
+    return Table(frame.set_axis(names, axis=1).reset_index(drop=True), unnamed=unnamed)
+
+
+def from_grid(labels: Row | None, frame: pd.DataFrame, stores_floats: bool = False) -> Table:
+    """Name a file's cells, less the empty rows at its end and empty columns that have no name."""
+    empty = np.ones(len(frame), bool)
+    for _, cells in frame.items():
+        empty &= _is_blank(cells)
+        if not empty.any():
+            break
+    kept = np.logical_or.accumulate(~empty[::-1])[::-1]
+    if kept.sum() > 2 and empty[::2].all():  # Every line is followed by a blank one.
+        kept = ~empty
+    table = named(labels, frame if kept.all() else frame[kept])
+    table.empty_rows = np.flatnonzero(empty[kept]).tolist()
+    nameless = table.unnamed if labels else table.columns
+    if padding := [name for name in nameless if _is_blank(table.frame[name]).all()]:
+        table.frame = table.frame.drop(columns=padding)
+    for name, cells in table.frame.items() if stores_floats or empty.any() else ():
+        # Whole numbers that a spreadsheet, or a gap, turned into floats.
+        if cells.dtype.kind == "f" and not ((cells % 1 > 0) | (cells.abs() > 2**53)).any():
+            table.frame[name] = cells.astype("Int64" if cells.hasnans else "int64")
+    if not labels or any(map(looks_numeric, labels[:20])):
+        table.hint = ". --header gives the line of the column names, or 0 for none."
+    return table
+
+
+def _is_blank(cells: pd.Series) -> np.ndarray:
+    blank = cells.isna()
+    if is_text(cells):
+        blank |= cells.astype("str").str.strip() == ""
+    return blank.to_numpy(bool)
 
 
 def _only(marks: frozenset[str]) -> str | None:

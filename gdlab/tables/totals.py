@@ -1,72 +1,127 @@
-"""Rows that sum up other rows, which must not be fitted as data."""
+"""Rows that summarise other rows, which must not be fitted as data. Arithmetic finds them."""
 
 import re
+import warnings
+from collections.abc import Iterator
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
+import pandas as pd
 
-from gdlab.tables.cells import fold, is_text, spell
-from gdlab.tables.columns import Column
-from gdlab.tables.table import Table
+from gdlab.tables.cells import fold, spell
+from gdlab.tables.numerals import looks_numeric
 
-_TOTAL = r"(?:sub-?)?tota(?:l|ls|les|is|le|ux)|sum|suma|summe|gesamt|合計|合计|итого"
-_MEAN = r"average|avg|mean|promedio|media"
-_TOTAL_LABEL = re.compile(rf"(?:grand |gran )?(?:{_TOTAL})(?: general| geral| \d{{4}})? ?:?")
-_LAST_ROWS = 5
-_FEWEST_UNLABELLED = 6  # Below that, as in 1, 2, 3, 6, a sum may well be chance.
-
-
-def find_totals(table: Table, columns: list[Column]) -> dict[int, str]:
-    """The position of each such row, with its label."""
-    numbers = [column.values for column in columns if column.labels is None]
-    totals: dict[int, str] = {}
-    for name, dtype in table.frame.dtypes.items():
-        if dtype.kind not in "iufb" and is_text(table.frame[name]):
-            totals |= _labelled(table, name, numbers)
-    last = len(table.frame) - 1
-    if not totals and last >= 2:
-        filled = [values for values in numbers if not np.isnan(values[last])]
-        blanks = any(not spell(cell) for cell in table.frame.iloc[last])
-        enough = (last >= _FEWEST_UNLABELLED and len(filled) > 1) or (blanks and last > 2)
-        if enough and filled and all(_sums_up(values, 0, last, 1e-9) for values in filled):
-            totals[last] = "the last row"
-    return totals
+_MOST_COLUMNS = 8
+_MOST_FOOTER_ROWS = 10
+_MOST_ROWS_ABOVE_A_FOOTER = 20_000  # Among more, only a sum is far enough out to sway a fit.
+_CHANCE = 1e-5  # Agreement that rows of data would reach more often than this is no evidence.
+_DWARFS = 2.5  # No series of doses grows so fast while it adds up to its last term.
+_ROUNDING = 1e-4  # Totals are often taken before their terms are rounded.
+_TOTAL = r"(?:grand |gran |sub-?)?total(?:s|es)?(?: general| \d{4})? ?:?"
+_STATISTIC = rf"{_TOTAL}|(?:sum|mean|average|avg|median?|promedio|sd|std|min|max)(?:imum)? ?:?"
 
 
-def _labelled(table: Table, name: str, numbers: list[np.ndarray]) -> dict[int, str]:
-    """A label may be a category too ("total loss"), so the numbers have to agree with it.
-
-    Only a lone "Total" at the foot is taken at its word.
-    """
-    text = table.frame[name].astype("str")
-    pattern = rf"(?i)(?:^|\s)(?:{_TOTAL}|{_MEAN})(?:$|[\s:])"
-    named = pc.match_substring_regex(pa.array(text, pa.large_string()), pattern)
-    rows = np.flatnonzero(np.asarray(named.fill_null(False))).tolist()
-    labels = dict(zip(rows, map(fold, text.iloc[rows]), strict=True))
-    foot = len(text) - _LAST_ROWS
-    means = [row for row in rows if re.search(_MEAN, labels[row])]
-    sums = sorted(set(rows) - set(means))
-    groups = zip([0] + [row + 1 for row in sums], sums, strict=False)
-    spans = [(start, row) for start, row in groups if row - start > 1]
-    add_up = bool(spans) and any(
-        all(_sums_up(values, start, row, 1e-3) for start, row in spans) for values in numbers
-    )
-    lone = len(sums) == 1 and sums[0] >= foot and _TOTAL_LABEL.fullmatch(labels[sums[0]])
-    found = sums if add_up or lone else []
-    if len(means) == 1 and means[0] >= foot:
-        end = min(means + found[-1:])
-        if end and any(_averages(values[:end], values[means[0]]) for values in numbers):
-            found = found + means
-    return {row: spell(text.iloc[row]) for row in found}
+def find_totals(frame: pd.DataFrame, numbers: list[np.ndarray], among: np.ndarray) -> list[int]:
+    """The positions of such rows among the chosen ones, given columns of numbers."""
+    rows, totals = np.flatnonzero(among), []
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Empty columns.
+        for turn in range(3):  # The foot, the top, and the foot again if the top was in its way.
+            for find in (_subtotals, _footer, _grand_total):
+                can_be = numbers and len(rows) > 2 and (turn < 2 or totals)
+                if can_be and (found := find(frame, numbers[:_MOST_COLUMNS], rows)):
+                    totals += rows[found].tolist()
+                    rows = np.delete(rows, found)
+            rows = rows[::-1]
+    return sorted(totals)
 
 
-def _sums_up(values: np.ndarray, start: int, row: int, tolerance: float) -> bool:
-    with np.errstate(over="ignore", invalid="ignore"):
-        gap = abs(np.nansum(values[start:row]) - values[row])
-    return bool(gap < tolerance * abs(values[row]))
+def label_of(frame: pd.DataFrame, row: int) -> str:
+    """A row's first cell that is not a number."""
+    return next((cell for cell in _cells(frame, row) if cell and not looks_numeric(cell)), "")
 
 
-def _averages(values: np.ndarray, claimed: float) -> bool:
-    values = values[~np.isnan(values)]
-    return len(values) > 1 and bool(abs(values.mean() - claimed) < 0.01 * values.std())
+def _cells(frame: pd.DataFrame, row: int) -> list[str]:
+    return [spell(frame.iat[row, j]) for j in range(min(frame.shape[1], _MOST_COLUMNS))]
+
+
+def _grand_total(frame: pd.DataFrame, numbers: list[np.ndarray], rows: np.ndarray) -> list[int]:
+    """A row anywhere that dwarfs the others, and is their sum in half of its columns."""
+    found = []
+    for column in numbers:
+        values = column[rows]
+        values[np.isnan(values)] = 0
+        top = int(values.argmax() if values.sum() > 0 else values.argmin())
+        claimed, values[top] = values[top], 0
+        adds_up = abs(values.sum() - claimed) < 10 * _ROUNDING * abs(claimed)
+        found += [top] if adds_up and abs(claimed) > _DWARFS * np.abs(values).max() else []
+    filled = {row: sum(not np.isnan(column[rows[row]]) for column in numbers) for row in found}
+    return [row for row, count in filled.items() if 2 * found.count(row) >= count]
+
+
+def _subtotals(frame: pd.DataFrame, numbers: list[np.ndarray], rows: np.ndarray) -> list[int]:
+    """Rows that cut the whole table into groups, each the sum of the group above it."""
+    chains = [list(_running_sums(column, rows)) for column in numbers]
+    for chain, column in zip(chains, numbers, strict=True):
+        varied = len(set(column[rows[chain]])) > max(1, len(chain) / 2)  # Unlike 1, 2, 3, 1, 2, 3.
+        if not varied or np.median(np.diff([-1, *chain])) <= 2:
+            continue
+        is_named = all("total" in fold(label_of(frame, row)) for row in rows[chain[:3]])
+        if is_named or len(chain) > 3 or chains.count(chain) > 1:
+            below = np.count_nonzero(~np.isnan(column[rows[chain[-1] + 1 :]]))
+            if below <= 1 + len(_footer(frame, numbers, np.delete(rows, chain))):
+                return chain
+    return []
+
+
+def _running_sums(column: np.ndarray, rows: np.ndarray) -> Iterator[int]:
+    start, reach = 0, 64
+    while start < len(rows) and reach <= 64 * min(len(rows), 1000):
+        values = column[rows[start : start + reach]]
+        gaps = np.abs(np.nancumsum(values) - 2 * values)
+        if len(sums := np.flatnonzero(gaps < _ROUNDING * np.abs(values))):
+            yield start + int(sums[0])
+            start += int(sums[0]) + 1
+        else:
+            reach *= 8
+
+
+def _footer(frame: pd.DataFrame, numbers: list[np.ndarray], rows: np.ndarray) -> list[int]:
+    """The last rows, from where most of them hold statistics of all the rows above."""
+    foot = range(max(2, len(rows) - _MOST_FOOTER_ROWS), len(rows))
+    labels = {at: fold(label_of(frame, rows[at])) for at in [*range(min(20, foot[0])), *foot]}
+    # A summary stands apart, by a label of its own or by a blank.
+    own = [at for at in foot if labels[at] and list(labels.values()).count(labels[at]) == 1]
+    gaps = [at for at in foot if "" in _cells(frame, rows[at])]
+    best = (_CHANCE, len(rows))
+    for start in sorted({*own, *gaps}) if len(rows) <= _MOST_ROWS_ABOVE_A_FOOTER else ():
+        values = np.column_stack([column[rows] for column in numbers])
+        block = [at for at in range(start, len(rows)) if not np.isnan(values[at]).all()]
+        held = _statistics_held(values[:start], {at: values[at] for at in block})
+        if start in held and 2 * len(held) > len(block):
+            kinds = dict(held.values())
+            if not {"min", "max"} <= kinds.keys():  # Either alone is what a repeated row gives.
+                kinds |= {"min": 1, "max": 1}
+            is_named = any(at in own and re.fullmatch(_STATISTIC, labels[at]) for at in held)
+            is_marked = is_named or (held[start][0] == "sum" and start in gaps and start > 2)
+            best = min(best, (np.prod(list(kinds.values())) * (_CHANCE / 2) ** is_marked, start))
+    said = [at for at in own if re.fullmatch(_TOTAL, labels[at])]  # Taken at its word.
+    return sorted({*range(best[1], len(rows)), *said})
+
+
+def _statistics_held(body: np.ndarray, rows: dict[int, np.ndarray]) -> dict[int, tuple[str, float]]:
+    """The statistic of `body` that each row holds, if any, and the chance that data would."""
+    count, sd = np.isfinite(body).sum(0), np.nanstd(body, 0, ddof=1)
+    statistics = {"sum": np.nansum(body, 0), "mean": np.nanmean(body, 0), "count": count}
+    statistics |= {"sd": sd, "sdp": np.nanstd(body, 0), "variance": sd**2, "se": sd / count**0.5}
+    statistics |= {"min": np.nanmin(body, 0), "max": np.nanmax(body, 0)}
+    statistics["median"] = np.nanmedian(body, 0)
+    held: dict[int, tuple[str, float]] = {}
+    for at, row in rows.items():
+        decimals = np.array([len(np.format_float_positional(v).partition(".")[2]) for v in row])
+        slack = np.maximum(0.5001 * 10.0**-decimals, 1e-9 * np.abs(row))
+        chances = np.maximum((np.abs(body - row) <= slack).mean(0), slack / sd).clip(max=1)
+        for kind, values in statistics.items():
+            agree = np.abs(values - row) <= slack
+            # A row of sums may hold something else under prices and rates.
+            if agree.sum() * (2 if kind == "sum" else 1) >= np.isfinite(row).sum():
+                held.setdefault(at, (kind, float(chances[agree].prod())))
+    return held
