@@ -41,6 +41,17 @@ def float64():
         ("SIN(x)cos(y) + ln(x)", math.sin(X) * math.cos(Y) + math.log(X)),
         ("max(x, y) + abs(y) + sqrt(4)", X + abs(Y) + 2),
         ("atan2(y, x) + arctan(x)", math.atan2(Y, X) + math.atan(X)),
+        ("(x-1)^2 + (xy-2)^2", (X - 1) ** 2 + (X * Y - 2) ** 2),
+        ("2xy + x^2y", 2 * X * Y + X**2 * Y),
+        ("xe^x + ye^(-x)", X * math.exp(X) + Y * math.exp(-X)),
+        ("e^x sin x + e^x(x - 1) + e²x", math.exp(X) * (math.sin(X) + X - 1) + math.e**2 * X),
+        ("sin x cos y + sin 2x", math.sin(X) * math.cos(Y) + math.sin(2 * X)),
+        ("sinx + xln(x) + cos pix", math.sin(X) + X * math.log(X) + math.cos(math.pi * X)),
+        ("sin x^2 + sin x / x", math.sin(X**2) + math.sin(X) / X),
+        ("sin^2(x) + 2cos²y + tan^3 x", math.sin(X) ** 2 + 2 * math.cos(Y) ** 2 + math.tan(X) ** 3),
+        ("|y| + 2|x - 2||y| + ||y| - 1|", 0.25 + 0.25 + 0.75),
+        ("ln|y| + |(2|y|) - x|^2", math.log(0.25) + 1),
+        ("√x + 2√(x + 1) + ∛8/2", math.sqrt(X) + 2 * math.sqrt(X + 1) + 1),
         ("x + 2^3 + 1/4 + relu(2) + erf(1)", X + 10.25 + math.erf(1)),
     ],
 )
@@ -63,6 +74,49 @@ def test_variables_are_in_alphabetical_order():
     ]
 
 
+@pytest.mark.parametrize(
+    ("text", "known", "names"),
+    [
+        ("a exp(-t/tau) + u + 2 rate", [], "a rate t tau u"),
+        ("xmax - x + x_y + x1x2 + x1 + x2 + `xy`", [], "x x1 x2 x_y xmax xy"),
+        ("f(x, cx) = (x - cx)^2", [], "cx x"),
+        ("Vmax S / (Km + S) + ke*(t - tc - te)", ["S", "t"], "ke Km S t tc te Vmax"),
+    ],
+)
+def test_words_that_are_names_stay_names(text, known, names):
+    assert Expression(text, known).variables == names.split()
+
+
+def test_a_column_glued_to_a_parameter_is_questioned():
+    with pytest.raises(gd.InputError, match=r"k\*t if"):
+        Expression("A*exp(-kt)", known=["t"])
+
+
+@pytest.mark.parametrize(
+    ("text", "start", "fault", "end"),
+    [
+        ("x^2 + y^2", "x = 1, y = 1.5", "no slope", [0, 0]),
+        ("x ln(x)", "x = 1", "undefined", 1 / math.e),
+        ("x + 1/x", "x = 2", "undefined", 1),
+    ],
+)
+def test_a_start_is_picked_where_zero_will_not_do(text, start, fault, end):
+    problem = gd.formula(text)
+    assert problem.start_note.endswith(f"{start}.") and fault in problem.start_note
+    run = gd.minimize(problem, gd.SGD(0.2))
+    assert run.status == "converged" and run.steps > 0
+    np.testing.assert_allclose(run.x, end, atol=1e-6)
+    assert problem.starting_at(run.x).start_note == ""
+
+
+@pytest.mark.parametrize(
+    ("text", "x0", "start"), [("x^2 - 4x", None, 0), ("x^2", 0, 0), ("|x|", None, 1)]
+)
+def test_zero_stays_the_start_if_it_descends_or_was_given(text, x0, start):
+    problem = gd.formula(text, x0)
+    assert (problem.x0, bool(problem.start_note)) == (start, start != 0)
+
+
 def test_known_names_are_variables():
     expression = Expression("e + max + ab + a + b", known=["e", "max", "ab"])
     assert expression.variables == ["a", "ab", "b", "e", "max"]
@@ -77,9 +131,23 @@ def test_known_names_are_variables():
         ("x + 1)", "expected an operator"),
         ("x 2", "expected an operator"),
         ("1,5 x", "decimals with a point"),
-        ("|x|", r"abs\(x\)"),
+        ("|x", r"expected '\|'"),
+        ("|2|x| - 1|", r"write abs\(\)"),
+        ("e^2x", r"e\^\(2\*x\) or e\^\(2\)\*x"),
+        ("e^-xy", r"e\^\(-x\*y\) or e\^\(-x\)\*y"),
+        ("x^1/2", r"x\^\(1/2\) or x\^\(1\)/2"),
+        ("√2x", r"√\(2\*x\) or √\(2\)\*x"),
+        ("sin x/2", r"sin\(x/2\) or sin\(x\)/2"),
+        ("sin^-1(x)", r"arcsin\(x\) or sin\(x\)\^n"),
+        ("(a-1)^2 + (ab-2)^2", r"a\*b if .* `ab`, in backticks"),
+        ("ax^2 + 1", r"a\*x if"),
+        ("Ae^(-t)", r"A\*e if"),
+        ("cost + t", r"cos\(t\) if"),
+        ("x^2 + y^2 subject to x + y", "'subject' looks like a word"),
+        ("minimize x^2", "'minimize' looks like a word"),
+        ("x^2 + y^2 = 1", "no equation or constraint"),
         ("1/2x", "ambiguous"),
-        ("sin x", r"'\(' after sin"),
+        ("sin + ", "found the end"),
         ("max(x)", "two arguments"),
         ("sqr(x)", "Did you mean 'sqrt'"),
         ("x⁻", "expected a number"),

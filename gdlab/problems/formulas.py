@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
 from gdlab.core.problem import Problem
@@ -10,26 +11,78 @@ from gdlab.errors import InputError, unknown_name
 from gdlab.problems.models import numbers
 from gdlab.problems.parser import Expression
 
+# Where to start if none is given, in order of preference. Variables differ, as in (1, 1.5), since
+# a run that starts on a line of symmetry never leaves it.
+TRIAL_STARTS = (0, 1, 2, 0.5, -1, -2, 0.1, -0.1, 10, -10, 100, -100, 1000)
+PROBE_STEP = 1e-6
+FLAT = 1e-14  # A slope this small beside the loss is rounding.
 
-def formula(text: str, x0: Any = 0) -> Problem:
+
+class Formula(Problem):
+    """The problem that `formula` makes."""
+
+    expression: Expression
+    _picked: tuple[Any, str] = (None, "")  # A start, and why it was picked.
+
+    @property
+    def start_note(self) -> str:
+        """Why gdlab picked a start other than 0, while that is the start; else empty."""
+        start, note = self._picked
+        return note if start is self.x0 else ""
+
+
+def formula(text: str, x0: Any = None) -> Formula:
     """A typed loss, such as `formula("x^2 - 4x + 5", x0=0)`.
 
     `x0` is one number for every variable, a list in their alphabetical order, or a dict. Results
-    hold a number for one variable, a vector for more, and a dict if `x0` is one.
+    hold a number for one variable, a vector for more, and a dict if `x0` is one. With no `x0` the
+    start is 0, unless no descent can begin there; `.start_note` then says so.
     """
     expression = Expression(text, known=x0 if isinstance(x0, Mapping) else ())
     names = expression.variables
     if not names:
         raise InputError(f"The formula '{expression.text}' has no variable to optimise.")
-    start = start_values(x0, names)
-    if isinstance(x0, Mapping):
-        by_name = dict(zip(names, start, strict=True))
-        return Problem(expression, by_name, name=expression.text, names=sorted(names))
+    start, note = _picked_start(expression) if x0 is None else (start_values(x0, names), "")
 
     def loss(x: Any) -> Any:
         return expression(dict(zip(names, x if len(names) > 1 else [x], strict=True)))
 
-    return Problem(loss, start if len(names) > 1 else start[0], name=expression.text, names=names)
+    if isinstance(x0, Mapping):
+        by_name = dict(zip(names, start, strict=True))
+        problem = Formula(expression, by_name, name=expression.text, names=sorted(names))
+    else:
+        first = start if len(names) > 1 else start[0]
+        problem = Formula(loss, first, name=expression.text, names=names)
+    problem.expression, problem._picked = expression, (problem.x0, note)
+    return problem
+
+
+def _picked_start(expression: Expression) -> tuple[np.ndarray, str]:
+    """The first of the trial starts from which the loss goes downhill, and a note if not 0."""
+    names = expression.variables
+    spread = 1 + np.arange(len(names)) / 2
+    points = np.array([size * each for size in TRIAL_STARTS for each in (spread, spread[::-1])])
+
+    def loss(point: jax.Array) -> jax.Array:
+        return expression(dict(zip(names, point, strict=True)))
+
+    with jax.enable_x64(True):
+        measure = jax.jit(jax.vmap(jax.value_and_grad(loss)))
+        losses, slopes = map(np.asarray, measure(points))
+        # At a kink, as of |x| at 0, the slope is not 0 and yet no step helps.
+        after = np.asarray(measure(points - PROBE_STEP * np.sign(slopes))[0])
+    is_defined = np.isfinite(losses) & np.isfinite(slopes).all(axis=1)
+    descends = is_defined & (np.abs(slopes).max(axis=1) > FLAT * np.abs(losses)) & (after <= losses)
+    best = int(np.argmax(descends if descends.any() else is_defined))
+    if not best:
+        return points[0], ""
+    place = ", ".join(
+        f"{name} = {value:g}" for name, value in zip(names, points[best], strict=True)
+    )
+    fault = "has no slope to follow" if is_defined[0] else "or its slope is undefined"
+    return points[
+        best
+    ], f"No start was given, and at 0 the formula {fault}, so it starts at {place}."
 
 
 def start_values(start: Any, names: list[str]) -> np.ndarray:

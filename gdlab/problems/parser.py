@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import Any
 
 from gdlab.errors import InputError, unknown_name
 from gdlab.problems.arithmetic import (
@@ -17,25 +17,15 @@ from gdlab.problems.arithmetic import (
     Variable,
     value_of,
 )
+from gdlab.problems.tokens import GREEK, Token, tokens_of
 
 MOST_CHARACTERS = 10_000
 MOST_NESTING = 50
 
-SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻"
-_FROM_SUPERSCRIPT = str.maketrans(SUPERSCRIPTS, "0123456789-")
-_SYMBOLS = str.maketrans({"−": "-", "–": "-", "×": "*", "·": "*", "⋅": "*", "÷": "/"})
-_NAME = rf"[^\W\d{SUPERSCRIPTS}π][^\W{SUPERSCRIPTS}π]*"
-_TOKEN = re.compile(
-    rf"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)|(?P<name>{_NAME}|π)"
-    rf"|`(?P<quoted>[^`]+)`|(?P<power>[{SUPERSCRIPTS}]+)|(?P<symbol>\*\*|\S)"
+ROOTS = {"√": "sqrt", "∛": "cbrt"}
+HINTS = {",": " (write decimals with a point)"} | dict.fromkeys(
+    "=<>≤≥", " (a formula is one expression, with no equation or constraint)"
 )
-_DEFINITION = re.compile(rf"\s*{_NAME}\s*(\([\w\s,]*\)\s*)?=(?!=)")  # Such as "f(x) =".
-
-
-class Token(NamedTuple):
-    kind: str
-    text: str
-    position: int
 
 
 class Expression:
@@ -51,11 +41,11 @@ class Expression:
             raise InputError(f"The formula is longer than {MOST_CHARACTERS:,} characters.")
         parser = _Parser(text, known)
         self.text = text.strip()
-        self._root = parser.whole()
+        self.tree = parser.whole()
         self.variables = sorted(parser.variables, key=_alphabetical)
 
     def __call__(self, values: Values) -> Any:
-        return value_of(self._root, values)
+        return value_of(self.tree, values)
 
 
 def _alphabetical(name: str) -> list[Any]:
@@ -64,46 +54,51 @@ def _alphabetical(name: str) -> list[Any]:
     return [[int(part) if index % 2 else part for index, part in enumerate(parts)], name]
 
 
-def _tokens(text: str, known: Collection[str]) -> list[Token]:
-    definition = _DEFINITION.match(text)
-    tokens = []
-    for match in _TOKEN.finditer(text, definition.end() if definition else 0):
-        kind, position = match.lastgroup or "", match.start()
-        word = match[kind]
-        if kind == "power":
-            exponent = word.translate(_FROM_SUPERSCRIPT)
-            tokens += [Token("symbol", "^", position), Token("number", exponent, position)]
-        else:
-            word = word.translate(_SYMBOLS).replace("**", "^") if kind == "symbol" else word
-            tokens.append(Token(kind, word, position))
-    letters = {t.text for t in tokens if t.kind == "name"}.union(known) - {"e"}
-
-    def factors(token: Token) -> list[Token]:
-        """`xy` is x times y where both are variables."""
-        is_word = token.kind != "name" or token.text in known or token.text.lower() in FUNCTIONS
-        if is_word or token.text in CONSTANTS or not letters.issuperset(token.text):
-            return [token]
-        return [token._replace(text=letter) for letter in token.text]
-
-    return [*(part for token in tokens for part in factors(token)), Token("end", "", len(text))]
-
-
 class _Parser:
     """Recursive descent: a sum of products of signed powers of atoms."""
 
     def __init__(self, text: str, known: Collection[str]) -> None:
         self.text, self.known = text, known
-        self.tokens = _tokens(text, known)[::-1]
+        self.tokens, self.index = tokens_of(text, known), 0
         self.variables: set[str] = set()
         self.depth = 0
+        self.closer = ""  # What ends the innermost open group: ")" or "|".
 
     @property
     def next(self) -> Token:
-        return self.tokens[-1]
+        return self.tokens[self.index]
+
+    @property
+    def last(self) -> Token:
+        return self.tokens[self.index - 1]
+
+    def sees(self, *symbols: str) -> bool:
+        return self.next.kind == "symbol" and self.next.text in symbols
 
     def take(self, *symbols: str) -> str | None:
-        is_match = self.next.kind == "symbol" and self.next.text in symbols
-        return self.tokens.pop().text if is_match else None
+        return self.advance().text if self.sees(*symbols) else None
+
+    def advance(self) -> Token:
+        self.index += 1
+        return self.last
+
+    def since(self, start: Token) -> str:
+        return self.text[start.position : self.next.position].strip()
+
+    def sees_factor(self) -> bool:
+        """Whether a factor follows with no sign before it, as in 2x."""
+        opens_bars = self.sees("|") and self.closer != "|"
+        return self.next.kind in ("name", "quoted") or self.sees("(", *ROOTS) or opens_bars
+
+    def sees_function(self) -> bool:
+        kind, text, _ = self.next
+        if kind != "name" or text.lower() not in FUNCTIONS:
+            return self.sees(*ROOTS)
+        return text not in self.known or self.tokens[self.index + 1][:2] == ("symbol", "(")
+
+    def sees_unspaced_name(self) -> bool:
+        is_name = self.next.kind == "name" and not self.sees_function()
+        return is_name and not self.text[self.next.position - 1].isspace()
 
     def error(self, cause: str) -> InputError:
         position = self.next.position
@@ -112,8 +107,18 @@ class _Parser:
 
     def expected(self, what: str) -> InputError:
         found = f"'{self.next.text}'" if self.next.text else "the end"
-        hint = {"|": " (write abs(x))", ",": " (write decimals with a point)", "√": " (write sqrt)"}
-        return self.error(f"expected {what} but found {found}{hint.get(self.next.text, '')}")
+        return self.error(f"expected {what} but found {found}{HINTS.get(self.next.text, '')}")
+
+    def ambiguous(self, operation: str, operand: str) -> InputError:
+        """The question of whether what comes next belongs to the operand."""
+        start, sign = self.next, self.take("/")
+        self.signed()
+        more = self.since(start)
+        joined = more if sign else f"*{more}"
+        return InputError(
+            f"The formula is ambiguous at {start.position + 1}. Write "
+            f"{operation}({operand}{joined}) or {operation}({operand}){joined}."
+        )
 
     def whole(self) -> Node:
         node = self.sum()
@@ -132,64 +137,129 @@ class _Parser:
         while True:
             if symbol := self.take("*", "/"):
                 rest.append((symbol, self.signed()))
-            elif self.next.kind in ("name", "quoted") or self.next[:2] == ("symbol", "("):
+            elif self.sees_factor():
                 if rest and rest[-1][0] == "/":
                     raise self.error("a/bc is ambiguous, so write a/(bc) or (a/b)c")
+                self.refuse_prose(after_number=isinstance(rest[-1][1] if rest else first, Number))
                 rest.append(("*", self.signed()))
             else:
                 return Chain(first, tuple(rest)) if rest else first
+
+    def refuse_prose(self, after_number: bool) -> None:
+        """A word such as `subject` multiplies only with a sign, or after a number: `2 rate`."""
+        for kind, text, _ in [self.last] if after_number else [self.last, self.next]:
+            is_word = kind == "name" and len(text) > 1 and text.isalpha() and text.islower()
+            if is_word and text not in (*self.known, *GREEK, *FUNCTIONS):
+                raise self.error(
+                    f"'{text}' looks like a word. Give the expression alone, with no instruction "
+                    "or constraint; or, if it is a variable, multiply it with *"
+                )
 
     def signed(self) -> Node:
         self.depth += 1
         if self.depth > MOST_NESTING:
             raise self.error(f"it is nested more than {MOST_NESTING} deep")
         if sign := self.take("+", "-"):
-            node = self.signed()
-            if sign == "-":
-                node = (
-                    Number(-node.value, "-" + node.text)
-                    if isinstance(node, Number)
-                    else Call("-", (node,))
-                )
+            node = _negated(self.signed()) if sign == "-" else self.signed()
         else:
-            node = self.atom()
-            if self.take("^"):
-                node = Call("^", (node, self.signed()))
+            node = self.power()
         self.depth -= 1
         return node
 
+    def power(self) -> Node:
+        start, base = self.next, self.atom()
+        operation = self.since(start) + "^"
+        if self.next.kind == "superscript":
+            return Call("^", (base, self.number()))
+        if not self.take("^"):
+            return base
+        start, exponent = self.next, self.signed()
+        if not self.since(start).endswith(")"):
+            # x^2y is a product to everyone, but e^2x, e^-kt and x^1/2 often mean one exponent.
+            if isinstance(exponent, Number):
+                runs_on = isinstance(base, Number) and self.sees_factor()
+                runs_on |= abs(exponent.value) == 1 and self.sees("/")
+            else:
+                runs_on = self.sees_unspaced_name()
+            if runs_on:
+                raise self.ambiguous(operation, self.since(start))
+        return Call("^", (base, exponent))
+
     def atom(self) -> Node:
         if self.take("("):
-            return self.closed(self.sum())
-        kind, text, _ = self.next
-        if kind == "number" and re.fullmatch(r"-?[0-9.][0-9.]*([eE].+)?", text):
-            self.tokens.pop()
-            return Number(float(text), text)
-        if kind not in ("name", "quoted"):
+            return self.group(")")[0]
+        if self.take("|"):
+            start, (inside,) = self.next, self.group("|")
+            if isinstance(inside, Number):  # As the first two bars of |2|x| - 1| would be read.
+                raise self.error(f"the bars at |{self.since(start)} are ambiguous, so write abs()")
+            return Call("abs", (inside,))
+        if self.sees_function():
+            return self.call()
+        if self.next.kind not in ("name", "quoted", "number"):
             raise self.expected("a number or a name")
-        self.tokens.pop()
-        is_called = self.next[:2] == ("symbol", "(")
-        if kind == "name" and text.lower() in FUNCTIONS and (is_called or text not in self.known):
-            return self.call(text.lower())
+        if self.next.kind == "number":
+            return self.number()
+        kind, text, _ = self.advance()
         if kind == "name" and text not in self.known:
             if text in CONSTANTS:
                 return Number(CONSTANTS[text], text)
-            if is_called and len(text.rstrip("0123456789")) > 1:
+            if self.sees("(") and len(text.rstrip("0123456789")) > 1:
                 raise unknown_name("function", text, FUNCTIONS)
         self.variables.add(text)
         return Variable(text)
 
-    def call(self, name: str) -> Node:
-        if not self.take("("):
-            raise self.expected(f"'(' after {name}")
-        arguments = [self.sum()]
-        while self.take(","):
-            arguments.append(self.sum())
+    def number(self) -> Number:
+        if not re.fullmatch(r"-?[0-9.]+([eE].+)?", self.next.text):
+            raise self.expected("a number")
+        text = self.advance().text
+        return Number(float(text), text)
+
+    def call(self) -> Node:
+        """`sin(x)`, `sin x`, `sin^2(x)` or `√x`."""
+        written = self.advance().text
+        name, power = ROOTS.get(written, written.lower()), None
+        if self.next.kind == "superscript" or self.take("^"):
+            if self.next.kind not in ("number", "superscript") or self.next.text.startswith("-"):
+                inverse = f"arc{name}(x) or " if f"arc{name}" in FUNCTIONS else ""
+                raise self.error(f"this power is ambiguous, so write {inverse}{name}(x)^n")
+            power = self.number()
+        if self.take("("):
+            arguments = self.group(")", several=True)
+        else:
+            arguments = [] if name in TWO_ARGUMENTS else [self.bare_argument(written)]
         if len(arguments) != 1 + (name in TWO_ARGUMENTS):
             raise self.error(f"{name} takes {'two arguments' if name in TWO_ARGUMENTS else 'one'}")
-        return self.closed(Call(name, tuple(arguments)))
+        node = Call(name, tuple(arguments))
+        return node if power is None else Call("^", (node, power))
 
-    def closed(self, node: Node) -> Node:
-        if not self.take(")"):
-            raise self.expected("')'")
-        return node
+    def bare_argument(self, function: str) -> Node:
+        """The `2x` of `sin 2x`. It ends at a sign or at the next function."""
+        start, factors, is_root = self.next, [self.signed()], function in ROOTS
+        if start[:2] == ("symbol", "|") and isinstance(node := factors[0], Call):
+            if node.function == "^":  # The power of ln|x|^2 could be taken before or after.
+                raise self.error(f"write {function}(|x|^n) or {function}(|x|)^n")
+            return node
+        while self.sees_factor() and not self.sees_function():
+            if is_root or not (isinstance(factors[-1], Number) or self.sees_unspaced_name()):
+                raise self.ambiguous(function, self.since(start))
+            factors.append(self.signed())
+        if self.sees("/") and not is_root and self.tokens[self.index + 1].kind == "number":
+            raise self.ambiguous(function, self.since(start))
+        first, *rest = factors
+        return Chain(first, tuple(("*", factor) for factor in rest)) if rest else first
+
+    def group(self, closer: str, several: bool = False) -> list[Node]:
+        outer, self.closer = self.closer, closer
+        parts = [self.sum()]
+        while several and self.take(","):
+            parts.append(self.sum())
+        if not self.take(closer):
+            raise self.expected(f"'{closer}'")
+        self.closer = outer
+        return parts
+
+
+def _negated(node: Node) -> Node:
+    if isinstance(node, Number) and not node.text.startswith("-"):
+        return Number(-node.value, "-" + node.text)
+    return Call("-", (node,))
