@@ -10,7 +10,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import gdlab as gd
-from gdlab.verbs.fit import quantiles
+from gdlab.verbs.fit import quantiles, table_problem
 
 FEATURES = ["a", "b"]
 NIST_DEGREES = {"Norris": 1, "Pontius": 2, "NoInt1": 1, "Wampler1": 5, "Longley": 1}
@@ -151,6 +151,11 @@ def test_no_error_is_made_up(table, keywords, reason):
     assert f"No standard errors: {reason}" in repr(fit)
 
 
+def test_a_fixed_coefficient_survives_rescaling():
+    raw, scaled = (table_problem(rows(), "y", FEATURES, fixed={"b": 70}, scale=s) for s in (0, 1))
+    assert_allclose(raw.with_scale(True).optimum, scaled.optimum)
+
+
 def test_weights_go_with_their_rows_into_a_holdout():
     table = rows()
     fit = gd.fit(table, "y", FEATURES, weights="w", holdout=0.25)
@@ -163,8 +168,6 @@ def test_weights_go_with_their_rows_into_a_holdout():
 
 @pytest.mark.parametrize("model", ["linear", "mlp", "k * a + b"])
 def test_a_fits_model_can_be_pickled(model):
-    from gdlab.verbs.fit import table_problem
-
     problem = table_problem(rows(), "y", FEATURES, model=model, l2=0.1)
     copy = pickle.loads(pickle.dumps(problem))
     assert copy.loss(copy.start(), *copy.data) == problem.loss(problem.start(), *problem.data)

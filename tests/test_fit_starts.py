@@ -31,18 +31,65 @@ def peaks(count):
 
 
 CURVES = {
-    "decay": Case("A*exp(-x/tau) + C", np.linspace(0, 600, 40), {"A": 1500, "tau": 120, "C": 200}, 25),
-    "two decays": Case("A*exp(-k1*x) + B*exp(-k2*x)", np.linspace(0, 30, 120), {"A": 8, "k1": 1.2, "B": 3, "k2": 0.1}, 0.05),
-    "Michaelis-Menten": Case("Vmax*x/(Km + x)", np.geomspace(2e-6, 1e-3, 12), {"Vmax": 210, "Km": 6e-5}, 6),
-    "Hill": Case("bottom + (top - bottom)/(1 + (x/IC50)^h)", DOSES, {"bottom": 5, "top": 100, "IC50": 8, "h": 1.1}, 3),
-    "Lorentzian": Case("A/(1 + ((x - m)/g)^2) + b*x + C", np.linspace(400, 700, 150), {"A": -40, "m": 589, "g": 6, "b": 0.05, "C": 70}, 1.5),
-    "two peaks": Case(peaks(2), np.linspace(1500, 1800, 150), {"A1": 900, "m1": 1580, "s1": 12, "A2": 400, "m2": 1720, "s2": 20, "C": 50}, 15),
+    "decay": Case(
+        "A*exp(-x/tau) + C", np.linspace(0, 600, 40), {"A": 1500, "tau": 120, "C": 200}, 25
+    ),
+    "two decays": Case(
+        "A*exp(-k1*x) + B*exp(-k2*x)",
+        np.linspace(0, 30, 120),
+        {"A": 8, "k1": 1.2, "B": 3, "k2": 0.1},
+        0.05,
+    ),
+    "Michaelis-Menten": Case(
+        "Vmax*x/(Km + x)", np.geomspace(2e-6, 1e-3, 12), {"Vmax": 210, "Km": 6e-5}, 6
+    ),
+    "Hill": Case(
+        "bottom + (top - bottom)/(1 + (x/IC50)^h)",
+        DOSES,
+        {"bottom": 5, "top": 100, "IC50": 8, "h": 1.1},
+        3,
+    ),
+    "Lorentzian": Case(
+        "A/(1 + ((x - m)/g)^2) + b*x + C",
+        np.linspace(400, 700, 150),
+        {"A": -40, "m": 589, "g": 6, "b": 0.05, "C": 70},
+        1.5,
+    ),
+    "two peaks": Case(
+        peaks(2),
+        np.linspace(1500, 1800, 150),
+        {"A1": 900, "m1": 1580, "s1": 12, "A2": 400, "m2": 1720, "s2": 20, "C": 50},
+        15,
+    ),
     "sine": Case(SINE, np.linspace(0, 58, 200), {"A": 2, "w": 1.3, "p": 0.7, "C": 5}, 1),
-    "damped sine": Case("A*exp(-x/tau)*cos(2*pi*x/T + p)", np.linspace(0, 0.02, 160), {"A": 3, "tau": 0.008, "T": 0.0023, "p": -0.5}, 0.15),
+    "damped sine": Case(
+        "A*exp(-x/tau)*cos(2*pi*x/T + p)",
+        np.linspace(0, 0.02, 160),
+        {"A": 3, "tau": 0.008, "T": 0.0023, "p": -0.5},
+        0.15,
+    ),
     "power law": Case("a*x^b + c", np.geomspace(1, 1e4, 30), {"a": 70, "b": -0.75, "c": 2}, 0.5),
-    "Arrhenius": Case("A*exp(-E/(8.314*x))", np.linspace(290, 350, 13), {"A": 2e11, "E": 75_000}, 0.01),
-    "three overlapping peaks": Case(peaks(3), np.linspace(0, 20, 150), {"A1": 5, "m1": 7, "s1": 1, "A2": 8, "m2": 9.6, "s2": 1.1, "A3": 4, "m3": 12.4, "s3": 1.3, "C": 1}, 0.15),
-}  # fmt: skip
+    "Arrhenius": Case(
+        "A*exp(-E/(8.314*x))", np.linspace(290, 350, 13), {"A": 2e11, "E": 75_000}, 0.01
+    ),
+    "three overlapping peaks": Case(
+        peaks(3),
+        np.linspace(0, 20, 150),
+        {
+            "A1": 5,
+            "m1": 7,
+            "s1": 1,
+            "A2": 8,
+            "m2": 9.6,
+            "s2": 1.1,
+            "A3": 4,
+            "m3": 12.4,
+            "s3": 1.3,
+            "C": 1,
+        },
+        0.15,
+    ),
+}
 
 
 def values(formula, **names):
@@ -116,8 +163,8 @@ def test_a_stretched_exponential_fits_from_time_zero():
 @pytest.mark.parametrize(
     ("formula", "loose", "phrase"),
     [
-        ("A*B*exp(-t/tau)+C", ["A", "B"], "only the product A * B."),
-        ("A*exp(-t/tau)+B-C", ["B", "C"], "only the difference B - C."),
+        ("A*B*exp(-t/tau)+C", ["A", "B"], "only the product A * B;"),
+        ("A*exp(-t/tau)+B-C", ["B", "C"], "only the difference B - C;"),
         ("A*exp(-(t-t0)/tau)+C", ["A", "t0"], "error: A, t0. Other values"),
     ],
 )

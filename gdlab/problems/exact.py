@@ -15,7 +15,8 @@ def reduce_rows(
 
     def factor(rows: slice) -> np.ndarray:
         both = np.column_stack([X[rows], y[rows]])
-        return np.linalg.qr(both if weights is None else both * weights[rows, None] ** 0.5, "r")
+        weighted = both if weights is None else both * weights[rows, None] ** 0.5
+        return np.asarray(np.linalg.qr(weighted, mode="r"))
 
     factors = [factor(slice(i, i + block)) for i in range(0, len(y), block)]
     R = np.linalg.qr(np.vstack(factors), mode="r") if len(factors) > 1 else factors[0]

@@ -28,14 +28,6 @@ def cross_entropy(logits: jax.Array, y: jax.Array, weights: Any = None) -> jax.A
 
 
 @jax.custom_jvp
-def _softplus(z: jax.Array) -> jax.Array:
-    return jnp.maximum(z, 0) + jnp.log1p(_small(z))
-
-
-_softplus.defjvps(lambda dz, _, z: _sigmoid(z) * dz)
-
-
-@jax.custom_jvp
 def _summed_softplus(z: jax.Array) -> jax.Array:
     """The sum of log(1 + e^z), from one exponential a row that cannot overflow."""
     grouped, small = len(z) // TERMS_IN_A_LOGARITHM * TERMS_IN_A_LOGARITHM, _small(z)
@@ -62,6 +54,14 @@ def _sigmoid(z: jax.Array) -> jax.Array:
 
 
 _sigmoid.defjvps(lambda dz, sigmoid, z: sigmoid * _sigmoid(-z) * dz)
+
+
+@jax.custom_jvp
+def _softplus(z: jax.Array) -> jax.Array:
+    return jnp.maximum(z, 0) + jnp.log1p(_small(z))
+
+
+_softplus.defjvps(lambda dz, _, z: _sigmoid(z) * dz)
 
 
 def _small(z: jax.Array) -> jax.Array:

@@ -127,6 +127,14 @@ class LinearModel(Model):
             suffixes = [f" ({label})" for label in classes or ()] if each else [""]
             self.names = [self.columns[j] + suffix for j in self.free for suffix in suffixes]
 
+    def with_scale(self, scale: bool) -> Self:
+        changed = super().with_scale(scale)
+        if not (self.held.any() and self.scaling and changed.scaling):
+            return changed
+        held = self.held.copy()
+        held[int(self.scaling.intercept) :] *= changed.scaling.spread / self.scaling.spread
+        return changed.replace(held=held, outputs=functools.partial(_partly_held, self.free, held))
+
     def by_column(self, values: np.ndarray) -> np.ndarray:
         """A row for each column, from one for each free weight. The held ones get zeros."""
         full = np.zeros((len(self.columns), *values.shape[1:]))
@@ -236,8 +244,8 @@ def least_squares(X: Any, y: Any, l2: float = 0) -> LeastSquares:
 def logistic(X: Any, y: Any, l2: float = 0) -> LinearModel:
     """The mean log loss of labels y, plus l2 / 2 times the squared weights, from w = 0."""
     classes, labels = _classes(y)
-    details = {"name": "logistic regression", "classes": classes, "columns": _column_names(X)}
-    return LinearModel(_table(X, labels), l2, **details)
+    data, name = _table(X, labels), "logistic regression"
+    return LinearModel(data, l2, name=name, classes=classes, columns=_column_names(X))
 
 
 def mlp(

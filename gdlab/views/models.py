@@ -54,7 +54,7 @@ def residuals(ax: Axes, groups: Groups, labels: Sequence[str], title: str) -> Ax
     ax.axhline(0, color=style.INK, linewidth=1)
     if len(drawn) > 1:
         style.legend(ax)
-    return style.finish(ax, title, *labels)
+    return style.finish(ax, title, labels[0], labels[1])
 
 
 def class_curves(

@@ -66,6 +66,8 @@ class Options:
             raise InputError(f"{unknown_name('model', self.model, TAKES_CLASSES)}, or a formula")
         if not isinstance(self.weights, str | None):
             raise InputError("`weights` is the name of a column. Put the weights in the table.")
+        if self.exclude is None:
+            object.__setattr__(self, "exclude", ())
         if self.fixed is not None:
             object.__setattr__(self, "fixed", checked_values(self.fixed, "fixed"))
         if isinstance(self.start, Mapping) and self.model != "mlp":

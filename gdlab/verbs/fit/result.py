@@ -174,7 +174,7 @@ class Fit(Result):
     def predict(self, table: Any, **reading: Any) -> np.ndarray:
         """A value or a class for each row, in order; NaN or None where a row cannot be used.
 
-        `missing` and `decimal` are as in training, unless given with `sep`, `sheet` and `header`.
+        `missing`, `decimal` and `sep` are as in training, unless given with `sheet` and `header`.
         """
         return self._predictions(self._read(table, reading)).prediction.to_numpy(copy=True)
 
@@ -265,7 +265,7 @@ class Fit(Result):
 
     def _read(self, table: Any, reading: dict[str, Any]) -> tables.Table:
         options = self.prepared.options
-        inherited = {"missing": options.missing, "decimal": options.decimal}
+        inherited = {"missing": options.missing, "decimal": options.decimal, "sep": options.sep}
         return tables.read_table(table, **inherited | reading)
 
     def _predictions(self, rows: tables.Table) -> pd.DataFrame:

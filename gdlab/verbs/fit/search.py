@@ -15,10 +15,13 @@ STEPS_A_ROUND = 16
 LAST_STEPS = 30
 MOST_ROUNDS, MOST_IDLE_ROUNDS = 16, 5
 PARENTS = 6
-EQUAL_LOSSES = 1e-6
-EXACT_LOSS = 1e-22  # A row's, with the target at size 1: what is left is rounding.
 CLEAR_GAIN = 1e-3
-NEGATIVE_COST = 0.5
+EXACT_LOSS = 1e-22  # A row's, with the target at size 1: what is left is rounding.
+# These are in units of chi-squared, of which noise alone explains a few.
+WITHIN_NOISE = 6
+TOUCHINESS_COST = 4  # For each factor of e.
+DISTANCE_COST = 20  # For leaving a given value altogether.
+NEGATIVE_FACTOR = 1.5  # A minus sign makes a point count as this much touchier.
 
 
 def best_point(model: FormulaModel, given: Mapping[str, float], seed: int) -> np.ndarray:
@@ -33,38 +36,44 @@ def best_point(model: FormulaModel, given: Mapping[str, float], seed: int) -> np
         points, there = scorer.improved(_with_other_signs(points, random), LAST_STEPS)
         if not np.isfinite(there.loss).any():
             return np.where(np.isnan(wanted), 1.0, wanted)
-        return Found.of(points, there, wanted).minima(EQUAL_LOSSES, len(y))[0][0]
+        found = Found.of(points, there, wanted, len(y))
+        is_as_good = found.misfit <= found.misfit.min() + WITHIN_NOISE
+        return points[np.argmin(np.where(is_as_good, found.cost, np.inf))]
 
 
 class Found(NamedTuple):
-    """Points that trials ended at, with their losses and what decides between equal losses."""
+    """Points that trials ended at.
+
+    Of fits that the rows cannot tell apart, the plainest should win. So `cost` adds to `misfit`
+    for touchiness: how much the curve moves when every parameter changes by a small share. It is
+    great for a sine's alias, a phase of many turns, and peaks that cancel each other.
+    """
 
     points: np.ndarray
-    loss: np.ndarray
-    distance: np.ndarray  # From the values that were given.
-    touchiness: np.ndarray  # Great for a sine's alias, a phase of many turns, a negative width.
+    misfit: np.ndarray  # Minus twice the log likelihood.
+    cost: np.ndarray
 
     @classmethod
-    def of(cls, points: np.ndarray, there: Quadratic, wanted: np.ndarray) -> "Found":
+    def of(cls, points: np.ndarray, there: Quadratic, wanted: np.ndarray, rows: int) -> "Found":
+        misfit = rows * np.log(there.loss + EXACT_LOSS * rows)
         distance = np.nansum(np.abs(points - wanted) / (np.abs(points) + np.abs(wanted)), axis=1)
-        touchiness = np.sum(np.abs(points) * np.einsum("bii->bi", there.gram) ** 0.5, axis=1)
-        touchiness *= 1 + NEGATIVE_COST * np.sum(points < 0, axis=1)
-        return cls(points, there.loss, distance.round(2), touchiness)
+        signs = np.where(points < 0, NEGATIVE_FACTOR, 1)
+        effects = signs * np.abs(points) * np.einsum("bii->bi", there.gram) ** 0.5
+        touchiness = (1 + effects.sum(axis=1)) * signs.prod(axis=1)
+        return cls(
+            points, misfit, misfit + TOUCHINESS_COST * np.log(touchiness) + DISTANCE_COST * distance
+        )
 
     def joined(self, other: "Found") -> "Found":
         return Found(*map(np.concatenate, zip(self, other, strict=True)))
 
-    def minima(self, tolerance: float, rows: int) -> list[np.ndarray]:
-        """The points in groups of equal loss: the lowest group first, and its plainest point."""
-        left, groups = np.ones(len(self.loss), bool), []
-        while left.any() and len(groups) < PARENTS:
-            highest = self.loss[left].min() * (1 + tolerance) + EXACT_LOSS * rows
-            equal = np.flatnonzero(left & (self.loss <= highest))
-            groups.append(
-                self.points[equal[np.lexsort([self.touchiness[equal], self.distance[equal]])]]
-            )
-            left[equal] = False
-        return groups
+    def distinct(self, gap: float) -> np.ndarray:
+        """The cheapest point of each of the best few minima, whose misfits are `gap` apart."""
+        cost, chosen = self.cost.copy(), list[int]()
+        while len(chosen) < PARENTS and np.isfinite(cost.min()):
+            chosen.append(int(cost.argmin()))
+            cost[np.abs(self.misfit - self.misfit[chosen[-1]]) < gap] = np.inf
+        return self.points[chosen]
 
 
 def _explored(
@@ -74,25 +83,23 @@ def _explored(
     shape, rows = (GUESSES_A_ROUND, len(wanted)), len(scorer.rows[1])
     scorer.find_linear(np.vstack([random.choice(pool, (BATCH - 1, shape[1])), np.ones(shape[1])]))
     is_guessed = ~scorer.is_linear & np.isnan(wanted)
-    found = Found(np.empty((0, shape[1])), *np.empty((3, 0)))
+    found, gap = Found(np.empty((0, shape[1])), np.empty(0), np.empty(0)), CLEAR_GAIN * rows
     # More unknowns hide more minima, so they get more rounds in which to find nothing better.
     patience, idle = min(int(is_guessed.sum()), MOST_IDLE_ROUNDS), 0
     for _ in range(MOST_ROUNDS):
-        trials, least = random.choice(pool, shape), found.loss.min(initial=np.inf)
+        trials, least = random.choice(pool, shape), found.cost.min(initial=np.inf)
         trials[0] = 1
         if np.isfinite(least):
-            parents = np.array([group[0] for group in found.minima(CLEAR_GAIN, rows)])
             mutants = slice(GUESSES_A_ROUND // 4, None)
-            trials[mutants] = _mutated(parents, trials[mutants], is_guessed, random)
-        trials, scores = scorer.projected(np.where(np.isnan(wanted), trials, wanted))
-        points, there = scorer.improved(trials[_promising(scores, random)], STEPS_A_ROUND)
-        found = found.joined(Found.of(points, there, wanted))
-        idle = 0 if there.loss.min() < least * (1 - CLEAR_GAIN) - EXACT_LOSS * rows else idle + 1
-        if idle >= patience and np.isfinite(found.loss).any():
+            trials[mutants] = _mutated(found.distinct(gap), trials[mutants], is_guessed, random)
+        trials, losses = scorer.projected(np.where(np.isnan(wanted), trials, wanted))
+        points, there = scorer.improved(trials[_promising(losses, random)], STEPS_A_ROUND)
+        found = found.joined(Found.of(points, there, wanted, rows))
+        idle = 0 if found.cost.min() < least - gap else idle + 1
+        if idle >= patience and np.isfinite(found.cost).any():
             break
-    lowest = found.points[[found.loss.argmin()]]
-    ranked = np.vstack(found.minima(CLEAR_GAIN, rows))
-    return np.vstack([ranked[: BATCH // 2 - 1], lowest])
+    cheapest, closest = np.argsort(found.cost), np.argsort(found.misfit)
+    return found.points[np.append(cheapest[: BATCH // 4], closest[: BATCH // 4])]
 
 
 def _promising(losses: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -138,10 +138,10 @@ def _on_errors(fit: "Fit") -> list[str]:
         )
     if undetermined := fit.undetermined:
         known = " and ".join(fit.determined_combinations)
+        why = f"The rows determine only {known}" if known else "Other values would fit as well"
         notes.append(
             f"Not determined, so without a standard error: {_listed(undetermined)}."
-            + (f" The rows determine only {known}." if known else "")
-            + ("" if collinear else " Other values would fit as well; hold some with --fixed.")
+            + ("" if collinear else f" {why}; hold some with --fixed.")
         )
     if fit.why_no_errors and fit.coefficients is not None:
         notes.append(f"No standard errors: {fit.why_no_errors}.")
