@@ -119,8 +119,9 @@ def test_numbers_with_one_unit(unit):
 
 
 def test_another_unit_is_not_read():
-    with pytest.raises(InputError, match="holds '4 cm'"):
-        design_of(x=["31 mm", "32 mm", "4 cm", "35 mm", "38 mm"])
+    for odd in ("4 cm", "4"):
+        with pytest.raises(InputError, match=f"holds '{odd}'"):
+            design_of(x=["31 mm", "32 mm", odd, "35 mm", "38 mm"])
     assert levels(design_of(x=["1st", "1st", "2nd", "3rd"] * 3)) == ["1st", "2nd", "3rd"]
     dollars, plain = design_of(x=["$1", "$5"]).encoding, design_of(x=[1, 5]).encoding
     assert list(dollars.apply(read_table({"x": ["€5", "$5"]})).problems) == [0]
@@ -195,3 +196,9 @@ def test_rows_of_data_are_kept():
 )
 def test_designed_series_are_kept(x):
     assert design_of(x=x, y=[3 * value for value in x]).rows_used == len(x)
+
+
+def test_small_signed_numbers_are_not_subtotals():
+    for seed in range(100):
+        columns = np.random.default_rng(seed).integers(-3, 4, (5, 30))
+        assert not design_of(**dict(zip("abcdy", columns, strict=True))).dropped, seed

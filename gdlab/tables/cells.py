@@ -8,7 +8,6 @@ import pandas as pd
 # "None" is absent on purpose: it is a common category.
 NO_VALUE = frozenset(
     {"", "?", "-", "--", "–", "—", "na", "n/a", "n.a", "nan", "null", "<na>", "\\n"}
-    | {"inf", "-inf", "+inf", "infinity", "-infinity"}
     | {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 )
 _INVISIBLE = re.compile("[\0\u00ad\u200b\u200e\u200f\u2060\ufeff]")

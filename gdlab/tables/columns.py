@@ -85,7 +85,8 @@ def read_column(table: Table, name: str, declared: bool = False, classes: bool =
         if not numeric.any():
             return _as_categories(table, name)
         words = cells[~numeric].dropna().astype("str")
-        words = words[~words.isin([w for w in words.unique() if fold(w) in table.no_value])]
+        marks = table.no_value | {"inf", "-inf", "infinity", "-infinity"}
+        words = words[~words.isin([word for word in words.unique() if fold(word) in marks])]
         is_text = len(words) > numeric.sum() and (
             len(pd.unique(numerals.with_point[numeric])) <= 3 * words.nunique()
         )

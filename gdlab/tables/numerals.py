@@ -117,11 +117,14 @@ def _parse_spellings(text: pa.Array, unit: str | None) -> Numerals:
     if dressed.any():
         sample = text.filter(dressed)[:_ROWS_OF_EVIDENCE].to_pylist()
         unit = unit or _currency(sample) or unit
-        if unit is None and not plain.any() and (unit := _measure(sample)):
+        if unit is None and dressed.sum() > plain.sum() and (unit := _measure(sample)):
             changes += (f"the numbers are in {unit}",)
         rest = _parse_dressed(text.filter(dressed), unit or "")
         point[dressed], comma[dressed] = rest.with_point, rest.with_comma
         shown |= rest.shown
+        if changes:  # A bare number among measures may be in any unit.
+            bare = ~np.asarray(pc.match_substring(text, unit)) & (point != 0)
+            point[bare] = comma[bare] = np.nan
     nil = _matches(text, rf"^(?:(?:{_CURRENCY})\s*[-–]|[-–]\s*(?:{_CURRENCY}))$", ~plain & ~dressed)
     if nil.any():
         point[nil] = comma[nil] = 0

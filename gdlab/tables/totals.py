@@ -22,15 +22,15 @@ _STATISTIC = rf"{_TOTAL}|(?:sum|mean|average|avg|median?|promedio|sd|std|min|max
 
 def find_totals(frame: pd.DataFrame, numbers: list[np.ndarray], among: np.ndarray) -> list[int]:
     """The positions of such rows among the chosen ones, given columns of numbers."""
-    rows, totals = np.flatnonzero(among), []
+    rows = np.flatnonzero(among)
+    totals: list[int] = []
+    foot, top = [(_subtotals, 1), (_footer, 1)], [(_subtotals, -1), (_footer, -1)]
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Empty columns.
-        for turn in range(3):  # The foot, the top, and the foot again if the top was in its way.
-            for find in (_subtotals, _footer, _grand_total):
-                can_be = numbers and len(rows) > 2 and (turn < 2 or totals)
-                if can_be and (found := find(frame, numbers[:_MOST_COLUMNS], rows)):
-                    totals += rows[found].tolist()
-                    rows = np.delete(rows, found)
-            rows = rows[::-1]
+        # The foot comes twice, as a total on top spoils its arithmetic.
+        for find, step in [*foot, *top, (_grand_total, 1), *foot] if numbers else []:
+            if len(rows) > 2 and (found := find(frame, numbers[:_MOST_COLUMNS], rows[::step])):
+                totals += rows[::step][found].tolist()
+                rows = np.delete(rows[::step], found)[::step]
     return sorted(totals)
 
 
@@ -61,11 +61,11 @@ def _subtotals(frame: pd.DataFrame, numbers: list[np.ndarray], rows: np.ndarray)
     """Rows that cut the whole table into groups, each the sum of the group above it."""
     chains = [list(_running_sums(column, rows)) for column in numbers]
     for chain, column in zip(chains, numbers, strict=True):
-        varied = len(set(column[rows[chain]])) > max(1, len(chain) / 2)  # Unlike 1, 2, 3, 1, 2, 3.
-        if not varied or np.median(np.diff([-1, *chain])) <= 2:
+        if len(chain) < 2 or np.median(np.diff([-1, *chain])) <= 2:
             continue
         is_named = all("total" in fold(label_of(frame, row)) for row in rows[chain[:3]])
-        if is_named or len(chain) > 3 or chains.count(chain) > 1:
+        # Signed numbers wander back to their running sum by chance.
+        if is_named or chains.count(chain) > 1 or (len(chain) > 3 and np.nanmin(column) >= 0):
             below = np.count_nonzero(~np.isnan(column[rows[chain[-1] + 1 :]]))
             if below <= 1 + len(_footer(frame, numbers, np.delete(rows, chain))):
                 return chain
@@ -73,11 +73,16 @@ def _subtotals(frame: pd.DataFrame, numbers: list[np.ndarray], rows: np.ndarray)
 
 
 def _running_sums(column: np.ndarray, rows: np.ndarray) -> Iterator[int]:
-    start, reach = 0, 64
+    """The rows that equal the sum since the last such row, while their values differ."""
+    start, reach, count, seen = 0, 64, 0, set()
     while start < len(rows) and reach <= 64 * min(len(rows), 1000):
         values = column[rows[start : start + reach]]
         gaps = np.abs(np.nancumsum(values) - 2 * values)
         if len(sums := np.flatnonzero(gaps < _ROUNDING * np.abs(values))):
+            count += 1
+            seen.add(values[sums[0]])
+            if count >= 2 * len(seen):  # Such as 1, 2, 3, 1, 2, 3, or a column of 0 and 1.
+                return
             yield start + int(sums[0])
             start += int(sums[0]) + 1
         else:

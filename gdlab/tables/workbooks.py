@@ -26,19 +26,14 @@ def read_workbook(
         with CalamineWorkbook.from_path(path) as book:
             passed = []
             for name in _candidates(book, sheet):
-                try:
-                    table = _read_sheet(path, book, name, header)
-                except InputError:
-                    if sheet is not None or not header:
-                        raise
-                    continue  # A sheet of notes need not reach the line of the names.
+                table = _read_sheet(path, book, name, header)
                 if table.has(target) if target is not None else _is_table(table):
                     return table
                 passed.append(table)
     except (CalamineError, zipfile.BadZipFile, ElementTree.ParseError, KeyError) as error:
         raise InputError(f"Cannot read {path} as a workbook: {error}") from error
     if not passed:
-        raise InputError(f"No visible sheet of {path.name} holds a table; check --header.")
+        raise InputError(f"{path.name} has no visible sheet; --sheet chooses a hidden one.")
     return max(passed, key=lambda table: table.frame.size)
 
 
