@@ -56,6 +56,9 @@ def test_a_cell_may_have_several_lines(read):
 def test_aligned_numbers_then_a_tab(read):
     table = read('18.0   8   307.0  1\t"chevy malibu"\n15.0   6   ?      2\t"buick, 320"\n' * 3)
     assert table.frame.iloc[1].tolist() == ["15.0", "6", "?", "2", "buick, 320"]
+    assert len(read('1 20 3\t"a b"\n' * 3).columns) == 4
+    for cell in ("1 234 567", "05.01.2024 12:30"):
+        assert read(f"{cell}\t5\n" * 3).frame.c1.tolist() == [cell] * 3
 
 
 @pytest.mark.parametrize("cell", ["1201|3402|5603", '"12;34;56"', "12;34;56", '"1\t2\t3"'])
@@ -65,8 +68,9 @@ def test_lists_in_cells_do_not_choose_the_separator(read, cell):
 
 def test_a_doubtful_separator_is_a_question(read):
     text = "a,1201|3402|5603,b\n" * 5
-    with pytest.raises(InputError, match="--sep"):
-        read(text)
+    for doubtful in (text, "1.5,1201|3402|5603,2.5\n" * 5):
+        with pytest.raises(InputError, match="--sep"):
+            read(doubtful)
     assert read(text, sep=",", header=0).frame.iloc[0].tolist() == ["a", "1201|3402|5603", "b"]
     assert read("x\ty\n1\t2\n", sep="tab").columns == ["x", "y"]
     with pytest.raises(InputError, match="one character"):

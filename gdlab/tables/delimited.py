@@ -15,7 +15,7 @@ import pyarrow.csv
 from gdlab.errors import InputError
 from gdlab.tables.cells import spell
 from gdlab.tables.layout import ROWS_SAMPLED, Row, find_header
-from gdlab.tables.numerals import PLAIN, TWO_READINGS, looks_numeric
+from gdlab.tables.numerals import PLAIN, TWO_READINGS, looks_numeric, parse_numerals
 from gdlab.tables.table import Table, from_grid
 
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
@@ -26,7 +26,8 @@ _SAMPLE_LENGTH = 1 << 16  # Of wide rows, a few say enough.
 _SPARE_CELLS = 2  # Room for stray separators that the sample did not show.
 _WHOLE = re.compile(r"-?(?:0|[1-9]\d{0,14})")
 _PLAIN = re.compile(rf"(?!0\d|\d{{16,}}$|\d+[eE]\d+$){PLAIN}", re.ASCII)  # Not codes: 007, 1E5.
-_ALIGNED_NUMBERS = re.compile(r"\d  +[-+.\d]|\.\d+ [-+.\d]")
+# Several numbers before a tab, and not one with its thousands set apart.
+_ALIGNED_NUMBERS = re.compile(r"(?!-?\d{1,3}( \d{3})+[.\t]) *([-+.\deE?NA]+ +)+[-+.\deE?NA]+ *\t")
 _ONE_COLUMN_WITH_COMMAS = re.compile(r"[^,;|\t\n]+(?=[^,]*,)(?:\n-?\d+(?:,\d+)?)+\n?")
 _TWO_READINGS = re.compile(TWO_READINGS)
 
@@ -129,7 +130,7 @@ def _separator(lines: list[str]) -> str:
         common.discard(",")  # They may all be decimal commas, or a title's.
     with_names = {mark for mark in common if _splits_names(lines, mark)}
     # Text is full of spaces, so they separate only where nothing else does, or numbers line up.
-    if common == {"\t"} and not with_names and all(map(_ALIGNED_NUMBERS.search, lines[-5:])):
+    if common == {"\t"} and not with_names and all(map(_ALIGNED_NUMBERS.match, lines[-5:])):
         return " "
     if not common and digits[" "] and 2 * len(split[" "]) > len(lines):
         return max(SEPARATORS + " ", key=lambda mark: (digits[mark], len(split[mark])))
@@ -154,8 +155,8 @@ def _splits_names(lines: list[str], mark: str) -> bool:
 
 def _is_clean(rows: list[list[str]], marks: set[str]) -> bool:
     """Whether in most rows the other marks are only inside numbers."""
-    mixed = sum(any(marks & set(c) and not looks_numeric(spell(c)) for c in row) for row in rows)
-    return len(marks) == 1 or 2 * mixed < len(rows)
+    mixed = pd.Series([cell for row in rows for cell in row if marks & set(cell)], dtype="str")
+    return len(marks) == 1 or 2 * np.isnan(parse_numerals(mixed).with_point).sum() < len(rows)
 
 
 def _is_regular(lines: list[str], rows: list[list[str]], layout: _Layout) -> bool:
