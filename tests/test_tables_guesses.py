@@ -202,3 +202,8 @@ def test_small_signed_numbers_are_not_subtotals():
     for seed in range(100):
         columns = np.random.default_rng(seed).integers(-3, 4, (5, 30))
         assert not design_of(**dict(zip("abcdy", columns, strict=True))).dropped, seed
+
+
+def test_serial_days_are_dates_and_counted_days_are_not():
+    assert design_of(day=range(45000, 45009)).left_out == {"day": "dates"}
+    assert design_of(day=range(9)).left_out == {}

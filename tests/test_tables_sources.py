@@ -174,3 +174,8 @@ def test_new_rows_keep_their_places_and_spellings(read, empty):
     ]
     assert encoding.apply(table).problems == {1: "x is missing"}
     assert (design(table, "x", []).rows_read, design(table, "x", []).dropped) == (2, {})
+
+
+def test_a_code_far_down_keeps_its_zeros(read):
+    frame = read("zip,x\n" + "90210,1\n" * 300 + "01234,2\n").frame
+    assert frame.iloc[-1].tolist() == ["01234", 2]

@@ -36,7 +36,7 @@ _DATE = re.compile(
     rf"|(?:\w+,? )?(?:\d\d?(?: de |[- /]))?{_MONTH}(?: de |[- /])(?:\d\d?,? )?\d{{2,4}})(?:[ t].*)?"
 )
 _DATE_NUMBER = re.compile(r"(?:19|20)\d{6}|[2-5]\d{4}(?:\.\d+)?")  # 20250131, or a day's serial
-_DATE_NAME = re.compile(r"(?i)(?:.*[\W_])?(?:date|fecha|datum)(?:[\W_].*)?")
+_DATE_NAME = re.compile(r"(?i)day|d[ií]a|(?:.*[\W_])?(?:date|fecha|datum)(?:[\W_].*)?")
 
 
 @dataclass

@@ -126,8 +126,12 @@ def _separator(lines: list[str]) -> str:
         for mark, rows in split.items()
     }
     common = {mark for mark in SEPARATORS if 2 * len(split[mark]) > len(lines)}
-    if lines and not re.search(r"\D,\S|,[^\d\s]", "".join(lines)) and ", " not in lines[-1]:
-        common.discard(",")  # They may all be decimal commas, or a title's.
+    if (
+        common == {","}
+        and not re.search(r"\D,\S|,[^\d\s]", "".join(lines))
+        and ", " not in lines[-1]
+    ):
+        common = set()  # They may all be decimal commas, or a title's.
     with_names = {mark for mark in common if _splits_names(lines, mark)}
     # Text is full of spaces, so they separate only where nothing else does, or numbers line up.
     if common == {"\t"} and not with_names and all(map(_ALIGNED_NUMBERS.match, lines[-5:])):
@@ -172,6 +176,9 @@ def _read_regular(path: Path, layout: _Layout, as_typed: bool) -> pd.DataFrame |
     types = {
         str(j): _type_of(cells, as_typed) for j, cells in enumerate(zip_longest(*layout.sample))
     }
+    # A code such as 007 may come after the sample, so whole numbers are checked to the end.
+    whole = [name for name, kind in types.items() if as_typed and kind == pa.int64()]
+    types |= dict.fromkeys(whole, pa.large_string())
     for column_types in (types, dict.fromkeys(types, pa.large_string())):
         has_text = pa.large_string() in column_types.values()
         try:
@@ -198,6 +205,9 @@ def _read_regular(path: Path, layout: _Layout, as_typed: bool) -> pd.DataFrame |
         frame = table.to_pandas(memory_pool=pa.system_memory_pool(), split_blocks=True)
         del table
         pa.default_memory_pool().release_unused()
+        for name in whole:
+            if frame[name].str.fullmatch(f"(?:{_WHOLE.pattern})?").all():
+                frame[name] = pd.to_numeric(frame[name])
         return frame
     return None
 

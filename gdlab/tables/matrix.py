@@ -89,13 +89,7 @@ def design(
     numeric = [column for column in [*given, *columns] if column.labels is None]
     totals = find_totals(table.frame, [column.values for column in numeric], data)
     data[totals] = False
-    if any(column.words is not None and len(column.words) for column in numeric):
-        # A row with no number at all is a footnote, or the units.
-        has_number = np.any([column.present for column in numeric], axis=0) | (len(numeric) == 1)
-        for column in numeric:
-            column.check_words(
-                data & (has_number | are_many(np.sum(data & ~has_number), data.sum()))
-            )
+    _check_words(numeric, data)
     # Twice, as a column that is constant anyway should cost no rows, and others may become so.
     rows = data & response.present
     for _ in range(2):
@@ -115,9 +109,8 @@ def design(
     notes = table.notes + [note for column in [*given, *columns] for note in column.notes]
     columns = [_with_levels_of(column, rows) for column in columns]
     y, labels = _targets(response, rows, classes)
-    encoding = Encoding(
-        target, [Term(c.name, c.labels, c.decimal, c.unit) for c in columns], labels
-    )
+    terms = [Term(c.name, c.labels, c.decimal, c.unit) for c in columns]
+    encoding = Encoding(target, terms, labels)
     X = encoding.matrix([column.values for column in columns], rows)
     row_weights = None if weights is None else given[1].values[rows]
     rows_read = len(table.frame) - len(table.empty_rows)
@@ -181,6 +174,16 @@ def _listed_feature(table: Table, target: Column, name: str, declared: bool) -> 
     if not (column.present & target.present).any():
         raise InputError(f"Column '{name}' has no value in any row that has a target.")
     return column
+
+
+def _check_words(numeric: list[Column], data: np.ndarray) -> None:
+    """A few rows with no number in any of several columns are footnotes, or the units."""
+    worded = [column for column in numeric if column.words is not None and len(column.words)]
+    if worded and len(numeric) > 1:
+        has_number = np.any([column.present for column in numeric], axis=0)
+        data = data if are_many(np.sum(data & ~has_number), data.sum()) else data & has_number
+    for column in worded:
+        column.check_words(data)
 
 
 def _complete_rows(columns: list[Column], among: np.ndarray) -> np.ndarray:
