@@ -36,7 +36,7 @@ _DATE = re.compile(
     rf"|(?:\w+,? )?(?:\d\d?(?: de |[- /]))?{_MONTH}(?: de |[- /])(?:\d\d?,? )?\d{{2,4}})(?:[ t].*)?"
 )
 _DATE_NUMBER = re.compile(r"(?:19|20)\d{6}|[2-5]\d{4}(?:\.\d+)?")  # 20250131, or a day's serial
-_DATE_NAME = re.compile(r"(?i)(?:.*[\W_])?(?:date|fecha|datum)(?:[\W_].*)?")
+_DATE_NAME = re.compile(r"(?i)day|d[ií]a|(?:.*[\W_])?(?:date|fecha|datum)(?:[\W_].*)?")
 
 
 @dataclass
@@ -85,7 +85,8 @@ def read_column(table: Table, name: str, declared: bool = False, classes: bool =
         if not numeric.any():
             return _as_categories(table, name)
         words = cells[~numeric].dropna().astype("str")
-        words = words[~words.isin([w for w in words.unique() if fold(w) in table.no_value])]
+        marks = table.no_value | {"inf", "-inf", "infinity", "-infinity"}
+        words = words[~words.isin([word for word in words.unique() if fold(word) in marks])]
         is_text = len(words) > numeric.sum() and (
             len(pd.unique(numerals.with_point[numeric])) <= 3 * words.nunique()
         )
