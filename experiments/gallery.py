@@ -26,6 +26,8 @@ def results():
     starts = np.stack(np.meshgrid(ticks, ticks), axis=-1).reshape(-1, 2)
     yield "basins", gd.sweep(gd.problems.himmelblau(), gd.SGD(0.012), starts=starts), "basins"
     yield "spectrum", gd.explain(gd.problems.quadratic(1000, dimension=6)), "spectrum"
+    bowl = gd.formula("x^2 + 10y^2", x0=[-4, 2])
+    yield "surface", gd.minimize(bowl, gd.SGD(0.09), steps=30), "surface"
     yield "tuning", gd.tune(gd.problems.revenue(), gd.SGD, steps=300), "rates"
 
     points = np.random.default_rng(0).normal(size=(400, 2))
@@ -48,6 +50,8 @@ def main(folder):
         print(result.save_plot(folder / f"{name}.png", kind))
     run = gd.minimize(gd.problems.rosenbrock(), gd.Momentum(0.001), steps=1500)
     print(run.save_plot(folder / "descent.gif"))
+    run = gd.minimize(gd.problems.revenue(), gd.SGD(0.015), steps=600)
+    print(run.save_plot(folder / "fitting.gif", "fitting"))
 
 
 if __name__ == "__main__":

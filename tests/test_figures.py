@@ -13,12 +13,14 @@ from matplotlib.text import Text
 from PIL import Image
 
 import gdlab as gd
+from gdlab.reports import typeset
 from gdlab.summary import Summary
 from gdlab.views import style
 from gdlab.views.animation import early_and_late
-from gdlab.views.plane import Plane, Track
+from gdlab.views.plane import Ground, Plane, Track
 
 PARABOLA, ROSENBROCK, SALES = gd.problems.parabola(), gd.problems.rosenbrock(), gd.problems.sales()
+BOWL = gd.formula("x^2+10y^2", [-4, 2])
 AWKWARD_NAMES = ["<b>x</b>", "</script>", "[red]", "cost $ per $", r"$\frac$", "_año"]
 
 
@@ -62,7 +64,7 @@ def test_iterates_lie_on_the_parabola():
 def test_the_plane_is_that_of_a_flat_path():
     random = np.random.default_rng(0)
     points = random.normal(size=(30, 2)) @ random.normal(size=(2, 9)) + 5
-    plane = Plane.holding([Track(np.arange(30), points, np.zeros(30))], str)
+    plane = Plane.holding([Track(np.arange(30), points, np.zeros(30))], Ground(np.sum, str))
     np.testing.assert_allclose(plane.origin + plane.project(points) @ plane.directions, points)
     assert "100%" in plane.caption
 
@@ -142,6 +144,150 @@ def test_results_share_an_axes(kind):
     assert len({line.get_color() for line in series(ax)}) == 2
     assert ax.get_xlim()[1] > max(line.get_xdata().max() for line in series(ax))
     assert "mine" in texts(ax)
+
+
+@pytest.mark.parametrize("kind", ["path", "surface"])
+def test_two_paths_share_one_landscape(kind):
+    first, second = (gd.minimize(BOWL, gd.SGD(rate), steps=9) for rate in (0.01, 0.09))
+    ax = drawn(second, kind, drawn(first, kind))
+    assert [line.get_label() for line in series(ax)] == ["SGD(lr=0.01)", "SGD(lr=0.09)"]
+    assert len(ax.figure.axes) == 1 and texts(ax).count("start") == 1
+
+
+@pytest.mark.parametrize("offset", [0, 100])
+def test_the_gap_is_to_a_minimum_that_was_found(offset):
+    run = gd.minimize(gd.formula(f"x^2+10y^2+{offset}", [-4, 2]), gd.SGD(0.01), steps=50)
+    steps, gaps = series(drawn(run, "gap"))[0].get_data()
+    np.testing.assert_allclose(gaps, 16 * 0.98 ** (2 * steps) + 40 * 0.8 ** (2 * steps))
+
+
+def test_there_is_no_gap_without_a_minimum():
+    run = gd.minimize(gd.formula("x^3", -0.1), gd.SGD(0.1), steps=5)
+    ax = drawn(run, "gap")
+    assert "no minimum was found" in ax.get_title()
+    np.testing.assert_allclose(series(ax)[0].get_ydata(), run.history.loss)
+
+
+@pytest.mark.parametrize(
+    ("text", "start", "is_round"),
+    [("x^2+y^2", [5, 0.01], True), ("x^2+1e8y^2", [5, 1e-4], False)],
+)
+def test_circles_are_round_where_the_ranges_allow(text, start, is_round):
+    ax = drawn(gd.minimize(gd.formula(text, start), gd.SGD(1e-9), steps=3))
+    across, up = np.diff(ax.transData.transform([[0, 0], [1, 1]]), axis=0)[0]
+    assert (across == pytest.approx(up)) == is_round
+
+
+def test_noise_does_not_seem_to_calm_where_steps_are_thinned():
+    problem = gd.problems.revenue()
+    problem = problem.starting_at(problem.optimum)
+    sweep = gd.sweep(problem, gd.SGD(0.003), batch_size=[1, 4, 12], steps=3000)
+    ax = drawn(sweep, "loss")
+    steps, edges = ax.collections[0].get_paths()[0].vertices.T
+    early, late = (
+        np.median([np.ptp(edges[steps == step]) for step in set(steps[(steps > a) & (steps < b)])])
+        for a, b in [(300, 1000), (2000, 3000)]
+    )
+    assert 0.6 < late / early < 1.6 and "90% of steps" in ax.get_title()
+    noisy, calmer, exact = (line.get_ydata()[-1] for line in series(ax))
+    assert noisy > calmer > exact
+
+
+def test_a_path_joins_only_steps_that_follow_each_other():
+    run = gd.minimize(gd.problems.revenue(), gd.SGD(0.01819), steps=1500)
+    line, dots = drawn(run).lines[:2]
+    assert len(line.get_xdata()) == 1001 and dots.get_linestyle() == "None"
+    assert dots.get_xdata()[-1] == run.x[0]
+
+
+@pytest.mark.parametrize(("start", "mark"), [(2, "local minimum"), (-2, "minimum")])
+def test_a_curve_shows_both_its_minima(start, mark):
+    ax = drawn(gd.minimize(gd.formula("x^4 - 3x^2 + x", start), gd.SGD(0.01), steps=50))
+    (left, right), (bottom, _) = ax.get_xlim(), ax.get_ylim()
+    assert left < -1.5 and right > 1.3 and bottom < -3.52 and mark in texts(ax)
+
+
+def test_starts_go_by_their_coordinates():
+    sweep = gd.sweep(BOWL, gd.SGD(0.01), starts=[[3, 1], [-1.5, 2]], steps=3)
+    assert {"start (3, 1)", "start (-1.5, 2)"} < set(texts(drawn(sweep)))
+
+
+def test_limits_scales_and_title_are_the_callers():
+    run = gd.minimize(BOWL, gd.SGD(0.01), steps=50)
+    ax = run.plot("loss", axes(), xlim=(None, 20), ylim=(0, 9), logx=True, title=r"$\frac$")
+    ax.figure.draw_without_rendering()
+    assert 0 < ax.get_xlim()[0] < 1 and (ax.get_xlim()[1], ax.get_ylim()) == (20, (0, 9))
+    assert (ax.get_xscale(), ax.get_yscale(), ax.get_title()) == ("log", "linear", r"$\frac$")
+    ax = run.plot("path", axes(), xlim=(-20, 30))
+    filled = np.concatenate([path.vertices for path in ax.collections[0].get_paths()])
+    assert ax.get_xlim() == (filled[:, 0].min(), filled[:, 0].max()) == (-20, 30)
+
+
+@pytest.mark.parametrize(("size", "dots"), [("slide", (1920, 1080)), ((4, 3), (600, 450))])
+def test_sizes(tmp_path, sales_rates, size, dots):
+    with Image.open(sales_rates.save_plot(tmp_path / "a.png", "final_loss", size=size)) as image:
+        assert image.size == dots
+
+
+@pytest.mark.parametrize(
+    ("look", "message"),
+    [
+        ({"xlim": 5}, "xlim must be two different numbers"),
+        ({"ylim": (1, np.nan)}, "ylim must be two different numbers"),
+        ({"ylim": (0, 1), "logy": True}, "limits above 0"),
+        ({"logx": "yes"}, "True or False"),
+        ({"size": "slides"}, "Did you mean 'slide'"),
+        ({"size": (1920, 1080)}, "inches"),
+    ],
+)
+def test_a_bad_look_is_named(tmp_path, sales_rates, look, message):
+    with pytest.raises(gd.InputError, match=message):
+        sales_rates.save_plot(tmp_path / "a.png", "final_loss", **look)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("x^2 - 4x + 5", r"{x}^{2}-4\,x+5"),
+        ("e^(-x/2) - (x - tau1)", r"{e}^{-x/2}-{(x-\tau _{1})}"),
+        ("(-2)^x + 1/(2x) + 1e-3*2", r"{{(-2)}}^{x}+1/{(2\,x)}+1\cdot 10^{-3}\cdot 2"),
+        ("√|x| + sin pi x", r"\sqrt{{|x|}}+\mathrm{sin}{(π\,x)}"),
+    ],
+)
+def test_formulas_are_typeset(text, expected):
+    assert typeset.formula_of(gd.formula(text, 1)) == (text, expected)
+    Figure().suptitle(f"${expected}$").figure.draw_without_rendering()
+
+
+def test_only_a_plain_formula_is_typeset_in_a_title():
+    def title(text):
+        ax = drawn(gd.minimize(gd.formula(text, 1), gd.SGD(0.1), steps=1), "loss")
+        return ax.get_title(), ax.title.get_parse_math()
+
+    assert title("x^2") == ("${x}^{2}$", True)
+    assert title(r"`$\frac$`^2") == (r"`$\frac$`^2", False)
+
+
+def test_the_model_moves_beside_its_path(tmp_path):
+    x = np.arange(10.0) * 100
+    fit = gd.fit(pd.DataFrame({"area": x, "price": 3 + 2 * x}), "price", optimizer=gd.SGD(0.5))
+    left, right = drawn(fit, "fitting").figure.axes
+    along, values = labelled(left, "model").get_data()
+    np.testing.assert_allclose(values, 3 + 2 * along, atol=1e-6)
+    assert (left.get_xlabel(), left.get_ylabel(), len(series(right))) == ("area", "price", 1)
+
+    run = gd.minimize(gd.problems.revenue(), gd.SGD(0.002), steps=2)
+    with Image.open(run.save_plot(tmp_path / "line.gif", "fitting")) as gif:
+        first = np.asarray(gif.convert("RGB"))
+        gif.seek(2)
+        changed = (np.asarray(gif.convert("RGB")) != first).any(axis=(0, 2))
+    assert all(half.any() for half in np.array_split(changed, 2))
+
+
+def test_a_notebook_shows_the_main_figure():
+    html = gd.minimize(PARABOLA, gd.SGD(0.25))._repr_html_()
+    assert html.count('<img src="data:image/png') == 1 and 'alt="parabola; loss against x"' in html
+    assert "<img" not in gd.check_gradient(PARABOLA, lambda x: 2 * x - 4)._repr_html_()
 
 
 def test_an_optimizer_keeps_its_colour_in_any_company():

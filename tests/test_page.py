@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 import gdlab as gd
+from gdlab.views import style
 
 PARABOLA = gd.problems.parabola()
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
@@ -36,9 +37,9 @@ def browser():
 
 
 @contextlib.contextmanager
-def opened(browser, path):
+def opened(browser, path, **device):
     """The page in a browser, which must log no error and request nothing but the file."""
-    page, errors, requests = browser.new_page(offline=True), [], []
+    page, errors, requests = browser.new_page(offline=True, **device), [], []
     page.set_default_timeout(120_000)
     page.on("console", lambda message: message.type == "error" and errors.append(message.text))
     page.on("pageerror", lambda error: errors.append(str(error)))
@@ -63,7 +64,8 @@ def diverged_page(tmp_path_factory):
 
 def test_the_page_holds_verdict_diagnosis_figures_and_call(diverged_page):
     assert "Diverged" in section(diverged_page, "verdict")
-    assert "lr_too_high" in section(diverged_page, "diagnosis")
+    diagnosis = section(diverged_page, "diagnosis")
+    assert "lr 1.1 is above" in diagnosis and not re.search("lr_too_high|trials", diagnosis)
     assert "gd.minimize(gd.problems.parabola(), gd.SGD(lr=1.1))" in section(diverged_page, "recipe")
     assert diverged_page.read_text("utf-8").count('<img src="data:image/png') == 3
     assert diverged_page.stat().st_size < 8e6
@@ -114,6 +116,85 @@ def test_names_stay_text_and_momentum_and_3d_work(browser, tmp_path):
         assert shown_path(page) != before
         page.click("#view")
         assert page.evaluate("document.getElementById('landscape').data[0].type") == "surface"
+
+
+@pytest.fixture(scope="module")
+def race_page(tmp_path_factory):
+    rivals = [gd.SGD(0.001), gd.Momentum(0.001), gd.Adam(0.1)]
+    race = gd.compare(gd.problems.rosenbrock(), rivals, steps=60)
+    return race.report(tmp_path_factory.mktemp("page") / "race.html")
+
+
+def traces(page, plot="landscape"):
+    return page.evaluate(f"document.getElementById('{plot}').data.filter((each) => !each.z)")
+
+
+def test_a_race_plays_every_optimizer_in_its_colour(browser, race_page):
+    with opened(browser, race_page) as page:
+        assert page.locator(".name").all_inner_texts() == ["SGD", "Momentum", "Adam"]
+        page.fill("#time", "7")
+        lines = [each for each in traces(page) if "line" in each]
+        assert [each["line"]["color"] for each in lines] == [style.BLUE, style.ORANGE, style.GREEN]
+        assert [len(each["x"]) for each in lines] == [8, 8, 8]
+        marks = {each["name"]: each["x"] + each["y"] for each in traces(page) if "name" in each}
+        assert marks == {"start": [-1.2, 1], "minimum": [1, 1]}
+
+        page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+        page.click("#copy")
+        page.wait_for_selector("text=Copied")
+        assert page.evaluate("navigator.clipboard.readText()") == page.text_content("#recipe")
+
+
+@pytest.mark.parametrize(("width", "height"), [(320, 568), (390, 664)])
+def test_a_phone_scrolls_fits_and_plays(browser, race_page, width, height):
+    phone = {"viewport": {"width": width, "height": height}, "has_touch": True, "is_mobile": True}
+    with opened(browser, race_page, **phone) as page:
+        assert page.evaluate("document.documentElement.scrollWidth") == width
+        too_wide = "(all) => all.filter((each) => each.scrollWidth > each.clientWidth).length"
+        assert page.eval_on_selector_all(".gdlab, pre, .controls", too_wide) == 0
+        # The figures' smallest type is 8 points, and they are drawn at 220 dots an inch.
+        scales = "(all) => all.map((each) => each.width / each.naturalWidth)"
+        assert min(page.eval_on_selector_all(".figures img", scales)) * 220 * 8 / 72 > 9.5
+
+        page.eval_on_selector("#settings", "(each) => each.scrollIntoView()")
+        for part in ("#settings", "#outcomes", "#landscape", "#play"):
+            box = page.locator(part).bounding_box()
+            assert -1 <= box["y"] < box["y"] + box["height"] <= height, part
+        page.tap("#play")
+        assert page.evaluate("document.getElementById('time').valueAsNumber") < 60
+
+        state = "[scrollY, document.getElementById('landscape').layout.yaxis.range]"
+        top, window = page.evaluate(state)
+        box, touch = page.locator("#landscape").bounding_box(), page.context.new_cdp_session(page)
+        for kind, lift in [("touchStart", 0), *(("touchMove", 20 * i) for i in range(1, 7))]:
+            point = {"x": width / 2, "y": box["y"] + 0.7 * box["height"] - lift}
+            touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [point]})
+        touch.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+        page.wait_for_function(f"scrollY > {top + 50}")
+        assert page.evaluate(state)[1] == window
+
+
+def test_the_explorer_draws_the_zigzag_and_whole_ticks(browser, tmp_path):
+    path = gd.explain(gd.problems.revenue()).report(tmp_path / "revenue.html")
+    with opened(browser, path) as page:
+        line = traces(page)[0]
+        assert line["text"] == list(range(1001))
+        assert (np.diff(np.sign(np.diff(line["y"]))) != 0).all()
+        ticks = page.evaluate("logTicks([-0.8, 0.4]).ticktext")
+        assert {"0.2", "2"} < set(ticks) and len(set(ticks)) == len(ticks)
+        assert page.locator("#losses .ytick").all_text_contents() == ["100", "1,000", "10,000"]
+
+
+def test_the_explorer_says_how_it_differs_and_joins_no_gap(tmp_path):
+    path = gd.minimize(gd.formula("x^2 + 30y^2")).report(tmp_path / "default.html")
+    assert "This shows Momentum, not the L-BFGS" in section(path, "explorer")
+    runs = explorer_data(path)["runs"]
+    assert all(run["steps"][: run["joined"]] == list(range(run["joined"])) for run in runs)
+    assert any(run["joined"] < len(run["steps"]) for run in runs)
+    assert path.stat().st_size < 8e6
+
+    path = gd.minimize(PARABOLA, gd.SGD(1e-4), steps=6000).report(tmp_path / "long.html")
+    assert "stop after 5,000 steps; the result above had 6,000" in section(path, "explorer")
 
 
 def test_a_large_table_is_explored_on_a_sample_and_says_so(tmp_path):

@@ -30,7 +30,7 @@ OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": jnp.d
 LARGEST_WHOLE_POWER = 1024
 NUDGE = 1e-3  # Of a variable's size. Half of float32's digits show it.
 
-_CALLS = FUNCTIONS | {"-": operator.neg, "^": jnp.power}
+_CALLS: dict[str, Callable[..., Any]] = FUNCTIONS | {"-": operator.neg, "^": jnp.power}
 _STEEP_AT_ZERO = {"^", "sqrt", "cbrt"}
 
 Values = Mapping[str, Any]

@@ -28,7 +28,7 @@ class Formula(Problem):
     def start_note(self) -> str:
         """Why gdlab picked a start other than 0, while that is the start; else empty."""
         start, note = self._picked
-        return note if start is self.x0 else ""
+        return note if note and np.array_equal(start, self.x0) else ""
 
 
 def formula(text: str, x0: Any = None) -> Formula:

@@ -4,7 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 from gdlab.errors import InputError, unknown_name
-from gdlab.reports import diagnoses, explanations, fits, races, runs, sweeps, tunings
+from gdlab.reports import (
+    diagnoses,
+    explanations,
+    fits,
+    fitting,
+    races,
+    runs,
+    sweeps,
+    tunings,
+    typeset,
+)
 from gdlab.verbs.compare import Comparison
 from gdlab.verbs.diagnose import Diagnosis
 from gdlab.verbs.explain import Explanation
@@ -14,6 +24,7 @@ from gdlab.verbs.result import Result
 from gdlab.verbs.sweep import Sweep
 from gdlab.verbs.tune import Tuning
 from gdlab.views.files import Draw
+from gdlab.views.look import Look
 
 FIGURES: dict[type[Result], Callable[[Any], dict[str, Draw]]] = {
     Run: runs.figures,
@@ -26,6 +37,8 @@ FIGURES: dict[type[Result], Callable[[Any], dict[str, Draw]]] = {
 }
 MOVING = ("path", "race", "loss")
 NEEDS = {
+    "surface": "runs with two parameters or more",
+    "fitting": "a run or a fit that predicts a number from one column",
     "map": "a sweep over two settings",
     "basins": "a sweep over starts",
     "point": "a sweep over a setting, or over the starts of one parameter",
@@ -34,7 +47,12 @@ NEEDS = {
 
 def of(result: Result) -> dict[str, Draw]:
     """The figures that apply to this result, by kind, the most useful first."""
-    return FIGURES[type(result)](result) if type(result) in FIGURES else {}
+    own = FIGURES[type(result)](result) if type(result) in FIGURES else {}
+    return own | fitting.figures(result)
+
+
+def look_of(result: Result, **choices: Any) -> Look:
+    return Look(**choices, formula=typeset.formula_of(getattr(result, "problem", None)))
 
 
 def chosen(result: Result, kind: str | None, moving: bool = False) -> Draw:

@@ -12,7 +12,7 @@ def figures(diagnosis: Diagnosis) -> dict[str, Draw]:
         fixed = [] if fix is None else [(f"fixed: {fix.optimizer!r}", fix)]
         return [(label or repr(run.optimizer), run), *fixed]
 
-    kinds = runs.together(both, f"{run.problem.name}: {diagnosis.cause}")
+    kinds = runs.together(both, run.problem, "" if fix is None else ": the run and its fix")
     if fix is not None and fix.problem is not run.problem:  # They have no landscape in common.
         return {kind: kinds[kind] for kind in ("loss", "gradient")}
     return kinds

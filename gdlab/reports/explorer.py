@@ -8,18 +8,21 @@ from gdlab import curvature, execute
 from gdlab.execute import Job, Outcome, Settings, Status
 from gdlab.optimizers import Momentum, Optimizer, method_of
 from gdlab.reports.sweeps import axis_name
-from gdlab.reports.terrain import Terrain, is_scaled, known_minimum
+from gdlab.reports.terrain import Terrain, is_scaled
 from gdlab.summary import count
 from gdlab.verbs import history
+from gdlab.views import style
 from gdlab.views.animation import early_and_late
 from gdlab.views.explorer import ExploredRun, Explorer
-from gdlab.views.plane import Plane, Track
+from gdlab.views.plane import Ground, Plane, Track
 
 WORK = 6e8  # Runs, times steps, times the numbers computed for one loss.
 RECORDED_NUMBERS = 2e7
-POINTS_IN_PAGE = 22_000
+POINTS_IN_PAGE = 36_000
+SHARE_JOINED = 0.8  # Of a thinned run's points: its first steps, with none left out.
 STEPS = (50, 5000)
 MOST_SIDE = 81
+RACE_FACTORS = (0.1, 0.2, 0.5, 1, 2, 5, 10)
 MOMENTA = (0, 0.5, 0.8, 0.9, 0.95, 0.99)
 # Rates as multiples of plain descent's edge, and of the user's own rate where there is no edge.
 AROUND_EDGE = (
@@ -29,8 +32,11 @@ AROUND_EDGE = (
 AROUND_RATE = tuple(digit * 10.0**power for power in range(-2, 2) for digit in (1, 1.5, 2, 3, 5, 7))
 
 
-def around(job: Job, end: np.ndarray | None, swept: np.ndarray) -> Explorer | None:
-    """`job` is one run, `end` where it settled, and `swept` the other rates that the user tried.
+def around(
+    job: Job, end: np.ndarray | None, swept: np.ndarray, minimum: np.ndarray | None, taken: int = 0
+) -> Explorer | None:
+    """`job` is one run, `end` where it settled after `taken` steps, and `swept` the other rates
+    that the user tried.
 
     None if even a small sweep would be slow.
     """
@@ -52,30 +58,106 @@ def around(job: Job, end: np.ndarray | None, swept: np.ndarray) -> Explorer | No
     steps = min(steps, max(STEPS[0], int(affordable / runs)))
     sliders = {name: sliders[name] for name in optimizer.hyperparameters if name in sliders}
 
-    settings = _settings(job, terrain, steps, runs)
-    grid = Job(terrain.problem, optimizer.replace(**sliders), settings, [job.x0])
-    outcome = execute.run(grid)
-    trials = [_trial(outcome.single(run), min(200, POINTS_IN_PAGE // runs)) for run in range(runs)]
+    outcomes = _outcomes(job, terrain, optimizer.replace(**sliders), steps, runs)
+    shape = [len(values) for values in sliders.values()]
     chosen = [int(np.searchsorted(v, optimizer.hyperparameters[k])) for k, v in sliders.items()]
-    own = np.ravel_multi_index(chosen, [len(values) for values in sliders.values()])
-    plane = Plane.holding(_framing(trials, int(own)), job.problem.label, known_minimum(job.problem))
-    rows = f", on {terrain.note}" if terrain.note else ""
-    caption = f"{count(runs, 'run')} of {optimizer.name}, of up to {count(steps, 'step')}{rows}."
-    caption += f" Shown on {plane.caption}." if plane.caption else ""
-    caption += " The weights are those on the scaled columns." if is_scaled(job.problem) else ""
+    own = int(np.ravel_multi_index(chosen, shape))
+    if (
+        not job.optimizer.has_rate
+    ):  # A stand-in has no setting of the user's, so it opens at its best.
+        own = min(range(runs), key=lambda run: _standing(outcomes[run]))
+        chosen = [int(place) for place in np.unravel_index(own, shape)]
+    name, colour = optimizer.name, style.own_colour(repr(optimizer))
+    trials = [
+        _trial(outcome, steps + 1 if index == own else POINTS_IN_PAGE // runs, name, colour)
+        for index, outcome in enumerate(outcomes)
+    ]
+    ground = Ground(terrain.loss, job.problem.label, minimum, min(terrain.side, MOST_SIDE))
+    plane = Plane.holding(_framing(trials, own), ground)
+    warnings = _shortened(steps, taken)
+    if not job.optimizer.has_rate:
+        warnings.insert(
+            0,
+            f"This shows {name}, not the {job.optimizer.name} of the result above, which has no "
+            "learning rate to turn.",
+        )
+    caption = f"Each position of a slider is a real run of {name}" + _caption(
+        job, terrain, plane, steps
+    )
     named = {axis_name(name): values for name, values in sliders.items()}
-    side = min(terrain.side, MOST_SIDE)
-    return Explorer(caption, named, chosen, trials, plane, terrain.loss, side)
+    return Explorer(caption, warnings, named, chosen, [[each] for each in trials], plane, ground)
+
+
+def race(jobs: dict[str, Job], minimum: np.ndarray | None) -> Explorer | None:
+    """One run of each optimizer, by its label. The slider multiplies all their rates."""
+    first = next(iter(jobs.values()))
+    terrain, budget = Terrain.of(first), max(job.budget for job in jobs.values())
+    affordable = WORK / terrain.objective.work / len(jobs)
+    if affordable < STEPS[0]:
+        return None
+    steps = int(min(max(budget, 1), STEPS[1], affordable))
+    factors = np.array(RACE_FACTORS if affordable >= steps * len(RACE_FACTORS) else [1.0])
+    runs, own = len(jobs) * len(factors), len(factors) // 2
+    lanes: list[list[ExploredRun]] = []
+    for label, job in jobs.items():
+        optimizer = job.optimizer
+        colour = style.free_colour([lane[0].colour for lane in lanes], repr(optimizer))
+        if optimizer.has_rate:
+            optimizer = _with_plain_rate(optimizer)
+            rate = optimizer.rate_name
+            optimizer = optimizer.replace(**{rate: optimizer.hyperparameters[rate] * factors})
+        outcomes = _outcomes(job, terrain, optimizer, min(steps, job.budget), runs)
+        lane = [_trial(outcome, POINTS_IN_PAGE // runs, label, colour) for outcome in outcomes]
+        lanes.append(lane if optimizer.has_rate else lane * len(factors))
+    heats = [list(heat) for heat in zip(*lanes, strict=True)]
+    ground = Ground(terrain.loss, first.problem.label, minimum, min(terrain.side, MOST_SIDE))
+    plane = Plane.holding([trial.track for trial in heats[own]], ground)
+    caption = "One run of each optimizer, from the same start" + _caption(
+        first, terrain, plane, steps
+    )
+    sliders = {"every rate times": factors}
+    return Explorer(caption, _shortened(steps, budget), sliders, [own], heats, plane, ground)
+
+
+def _standing(outcome: Outcome) -> tuple[bool, float]:
+    """Runs that arrived come first, by their steps, and then the rest by their losses."""
+    if outcome.status[0] in (Status.CONVERGED, Status.REACHED):
+        return False, outcome.steps[0]
+    return True, np.inf if outcome.status[0] == Status.DIVERGED else outcome.loss[0]
+
+
+def _caption(job: Job, terrain: Terrain, plane: Plane, steps: int) -> str:
+    caption = f", of up to {count(steps, 'step')}" + (
+        f", on {terrain.note}." if terrain.note else "."
+    )
+    caption += f" Shown on {plane.caption}." if plane.caption else ""
+    return caption + " The weights are those on the scaled columns." * is_scaled(job.problem)
+
+
+def _shortened(steps: int, taken: int) -> list[str]:
+    warning = f"These runs stop after {count(steps, 'step')}; the result above had {taken:,}."
+    return [warning] if steps < taken else []
+
+
+def _with_plain_rate(optimizer: Optimizer) -> Optimizer:
+    """A schedule keeps its course, and its rate becomes a factor on it."""
+    is_schedule = optimizer.has_rate and callable(optimizer.hyperparameters[optimizer.rate_name])
+    return optimizer.scaled(1.0) if is_schedule else optimizer
+
+
+def _outcomes(
+    job: Job, terrain: Terrain, optimizer: Optimizer, steps: int, runs: int
+) -> list[Outcome]:
+    grid = Job(terrain.problem, optimizer, _settings(job, terrain, steps, runs), [job.x0])
+    outcome = execute.run(grid)
+    return [outcome.single(run) for run in range(grid.size)]
 
 
 def _rates(
     job: Job, terrain: Terrain, end: np.ndarray | None, swept: np.ndarray
 ) -> tuple[Optimizer, np.ndarray]:
     """The optimizer to explore, and its rates. Momentum stands in for one without a rate."""
-    optimizer = job.optimizer
-    if optimizer.has_rate and callable(optimizer.hyperparameters[optimizer.rate_name]):
-        optimizer = optimizer.scaled(1.0)
-    edge = np.nan
+    optimizer, edge = _with_plain_rate(job.optimizer), np.nan
     if method_of(optimizer) or not optimizer.has_rate:
         point = job.x0 if end is None else end
         edge = curvature.edge("descent", curvature.sharpness(terrain.objective, point[None])[0])
@@ -102,12 +184,17 @@ def _settings(job: Job, terrain: Terrain, steps: int, runs: int) -> Settings:
     return dataclasses.replace(settings, sharpness=False, leaf_norms=False, executor=None)
 
 
-def _trial(outcome: Outcome, most_points: int) -> ExploredRun:
+def _trial(outcome: Outcome, most_points: int, label: str, colour: str) -> ExploredRun:
     steps, points = history.path(outcome)
     losses = history.of_sweep(outcome).set_index("step")["loss"].reindex(steps).to_numpy()
-    some, status = early_and_late(len(steps), most_points), str(outcome.status[0])
-    track = Track(steps[some], points[some], losses[some], diverged=status == Status.DIVERGED)
-    return ExploredRun(track, status, int(outcome.steps[0]), float(outcome.loss[0]))
+    first, status = min(len(steps), int(SHARE_JOINED * most_points)), str(outcome.status[0])
+    some = np.append(
+        np.arange(first), first + early_and_late(len(steps) - first, most_points - first)
+    )
+    track = Track(
+        steps[some], points[some], losses[some], label, diverged=status == Status.DIVERGED
+    )
+    return ExploredRun(track, colour, status, int(outcome.steps[0]), float(outcome.loss[0]))
 
 
 def _framing(trials: list[ExploredRun], own: int) -> list[Track]:

@@ -20,8 +20,9 @@ def figures(comparison: Comparison) -> dict[str, Draw]:
         return [(name, sweep[0]) for name, sweep in comparison.sweeps.items()]
 
     has_more = any(len(sweep) > 1 for sweep in comparison.sweeps.values())
-    title = comparison.problem.name + (": the first run of each" if has_more else "")
-    return {"race": functools.partial(_race, comparison)} | runs.together(first_runs, title)
+    note = ": the first run of each" if has_more else ""
+    by_step = runs.together(first_runs, comparison.problem, note)
+    return {"race": functools.partial(_race, comparison)} | by_step
 
 
 def _race(comparison: Comparison, ax: Axes, label: str | None) -> Axes:
@@ -43,4 +44,6 @@ def _typical(name: str, sweep: Sweep) -> Curve:
     band = (low, high) if len(sweep) > 1 else None
     steps = table.index.to_numpy()
     blew_up = runs.blew_up(sweep.outcome).mean() > 0.5
-    return Curve(steps, middle, name, repr(sweep.optimizer), bool(blew_up), band)
+    return Curve(
+        steps, middle, name, repr(sweep.optimizer), bool(blew_up), band, noisy=sweep.job.is_noisy
+    )

@@ -1,5 +1,6 @@
 """Figures of one run, and of a few side by side."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 
@@ -10,10 +11,12 @@ from matplotlib.axes import Axes
 from gdlab import curvature
 from gdlab.execute import Job, Outcome, Status, score
 from gdlab.optimizers import method_of
-from gdlab.reports.terrain import draw_paths, known_minimum
+from gdlab.problems import Problem
+from gdlab.reports.minima import found_minimum, minimum_to_mark
+from gdlab.reports.terrain import ground_of
 from gdlab.verbs import history
 from gdlab.verbs.minimize import Run
-from gdlab.views import curves
+from gdlab.views import curves, landscape, surface
 from gdlab.views.animation import early_and_late
 from gdlab.views.curves import Curve
 from gdlab.views.files import Draw
@@ -24,11 +27,11 @@ Labelled = Sequence[tuple[str, Run]]
 BLOWN_UP = 10  # Times the first loss.
 MOST_ITERATES = 8
 MOST_SCORED_POINTS = 200
-SHARPNESS_WORK = 2e7  # Points times the numbers computed for one loss.
+SCORING_WORK, SHARPNESS_WORK = 3e8, 2e7  # Points times the numbers computed for one loss.
 
 
 def figures(run: Run) -> dict[str, Draw]:
-    shared = together(lambda label: [(label or repr(run.optimizer), run)], run.problem.name)
+    shared = together(lambda label: [(label or repr(run.optimizer), run)], run.problem)
     first = "path" if run.problem.layout.size <= 2 else "loss"
     return {first: shared[first]} | shared | {
         "iterates": functools.partial(_iterates, run),
@@ -38,47 +41,55 @@ def figures(run: Run) -> dict[str, Draw]:
     }  # fmt: skip
 
 
-def together(runs: Callable[[str | None], Labelled], title: str) -> dict[str, Draw]:
+def together(
+    runs: Callable[[str | None], Labelled], problem: Problem, note: str = ""
+) -> dict[str, Draw]:
     """The figures that hold several runs. `runs` gives them, named after the caller's label."""
 
     def of_these(figure: Callable[[Axes, Labelled, str], Axes]) -> Draw:
-        return lambda ax, label: figure(ax, runs(label), title)
+        return lambda ax, label: figure(ax, runs(label), problem.name + note)
 
-    return {figure.__name__: of_these(figure) for figure in (loss, path, gap, gradient)}
+    kinds = {figure.__name__: of_these(figure) for figure in (loss, path, gap, gradient)}
+    if problem.layout.size > 1:
+        kinds["surface"] = of_these(functools.partial(path, draw=surface.paths))
+    return kinds
 
 
-def path(ax: Axes, runs: Labelled, title: str) -> Axes:
-    return draw_paths(ax, runs[0][1].job, [_track(label, run) for label, run in runs], title)
+def path(ax: Axes, runs: Labelled, title: str, draw: Callable[..., Axes] = landscape.paths) -> Axes:
+    ground, note = ground_of(runs[0][1].job, minimum_to_mark([run for _, run in runs]))
+    return draw(ax, [_track(label, run) for label, run in runs], ground, title + note)
 
 
 def loss(ax: Axes, runs: Labelled, title: str) -> Axes:
-    lines = []
+    lines, jobs = [], [run.job for _, run in runs]
+    # Losses on batches of different sizes do not compare: the smaller, the wider they scatter.
+    is_mixed = len({job.batch_sizes[0] for job in jobs}) > 1
     for label, run in runs:
-        table = _recorded(run) if len(runs) > 1 else run.history
+        table = (
+            _over_all_rows(run) if is_mixed else _recorded(run) if len(runs) > 1 else run.history
+        )
         lines.append(_curve(label, run, table, "loss"))
         if "validation_loss" in table:
             scored = table.dropna(subset="validation_loss")
             steps, values = scored["step"].to_numpy(), scored["validation_loss"].to_numpy()
             name = f"{label}: validation" if len(runs) > 1 or ax.lines else "validation"
             lines.append(Curve(steps, values, name, diverged=lines[-1].diverged, dashed=True))
-    return curves.by_step(ax, lines, title, loss_label([run.job for _, run in runs]))
+    return curves.by_step(ax, lines, title, "loss" if is_mixed else loss_label(jobs))
 
 
 def gap(ax: Axes, runs: Labelled, title: str) -> Axes:
-    """The loss above its floor, on a logarithmic scale, where a steady pace is a straight line."""
-    job, tables = runs[0][1].job, [_over_all_rows(run) for _, run in runs]
-    minimum = known_minimum(job.problem)
+    """The loss above a minimum, on a logarithmic scale, where a steady pace is a straight line."""
+    job, minimum = runs[0][1].job, found_minimum([run for _, run in runs])
+    lines = [_curve(label, run, _over_all_rows(run), "loss") for label, run in runs]
     if minimum is None:
-        floor, ylabel = pd.concat(tables)["loss"].min(), "loss above the lowest seen"
-    else:
-        floor = score.losses(job.objective, minimum[None].astype(job.dtype))[0]
-        ylabel = "loss above the minimum"
+        return curves.by_step(ax, lines, f"{title}: no minimum was found, so no gap", "loss")
+    floor = score.losses(job.objective, minimum[None].astype(job.dtype))[0]
     rounding = np.finfo(job.dtype).eps * abs(floor)
-    lines = [
-        _curve(label, run, table.assign(gap=np.maximum(table["loss"] - floor, rounding)), "gap")
-        for (label, run), table in zip(runs, tables, strict=True)
-    ]
-    return curves.by_step(ax, lines, title, ylabel, log=True)
+    # Where a search could not improve on a run's end, the gap there is not known.
+    least = np.nan if job.problem.optimum is None else rounding
+    gaps = (np.where(c.values - floor <= rounding, least, c.values - floor) for c in lines)
+    lines = [dataclasses.replace(line, values=each) for line, each in zip(lines, gaps, strict=True)]
+    return curves.by_step(ax, lines, title, "loss above the minimum", log=True)
 
 
 def gradient(ax: Axes, runs: Labelled, title: str) -> Axes:
@@ -150,7 +161,12 @@ def _track(label: str, run: Run) -> Track:
 
 
 def _curve(label: str, run: Run, table: pd.DataFrame, column: str) -> Curve:
-    return Curve(table["step"].to_numpy(), table[column].to_numpy(), *_identity(label, run))
+    return Curve(
+        table["step"].to_numpy(),
+        table[column].to_numpy(),
+        *_identity(label, run),
+        noisy=run.job.is_noisy,
+    )
 
 
 def _recorded(run: Run) -> pd.DataFrame:
@@ -165,6 +181,8 @@ def _records_batches(job: Job) -> bool:
 def _over_all_rows(run: Run) -> pd.DataFrame:
     if not _records_batches(run.job):
         return _recorded(run)
-    some = early_and_late(len(run.path_steps), MOST_SCORED_POINTS)
-    losses = score.losses(run.job.objective, run.flat_path[some])
+    objective = run.job.objective
+    affordable = max(MOST_SCORED_POINTS, int(SCORING_WORK // objective.work))
+    some = early_and_late(len(run.path_steps), affordable)
+    losses = score.losses(objective, run.flat_path[some])
     return pd.DataFrame({"step": run.path_steps[some], "loss": losses})

@@ -10,7 +10,7 @@ from gdlab.execute import Status
 from gdlab.reports import runs
 from gdlab.reports.basins import basins
 from gdlab.reports.theory import Theory
-from gdlab.summary import cell, count
+from gdlab.summary import cell, count, number
 from gdlab.verbs.sweep import Sweep
 from gdlab.views import maps, settings
 from gdlab.views.files import Draw
@@ -18,15 +18,22 @@ from gdlab.views.settings import Response
 
 MOST_RUNS = 8
 MOST_LINES = 6
+MOST_COORDINATES = 4
 REPEATS = ("start", "seed")
-AXIS_NAMES = {"lr": "learning rate", "beta": "momentum (beta)", "batch_size": "batch size"}
+AXIS_NAMES = {
+    "lr": "learning rate",
+    "beta": "momentum (beta)",
+    "batch_size": "batch size",
+    "b1": "momentum (b1)",
+    "lr_scale": "factor on the rate",
+}
 
 
 def figures(sweep: Sweep) -> dict[str, Draw]:
     grid = Grid(sweep)
     shown = _some_runs(sweep)
     some = f": {len(shown)} of {len(sweep):,} runs" if len(shown) < len(sweep) else ""
-    by_step = runs.together(functools.partial(_labelled, sweep, shown), sweep.problem.name + some)
+    by_step = runs.together(functools.partial(_labelled, sweep, shown), sweep.problem, some)
     ends: dict[str, Draw] = {}
     if len(sweep.axes.get("start", ())) > 1:
         is_line = sweep.problem.layout.size == 1
@@ -180,6 +187,9 @@ def _labelled(sweep: Sweep, shown: list[int], label: str | None) -> runs.Labelle
 def _setting_text(sweep: Sweep, names: list[str], index: int) -> str:
     def text(name: str) -> str:
         value = sweep.job.values(name, index)
+        if name == "start" and sweep.problem.layout.size <= MOST_COORDINATES:
+            point = ", ".join(number(each, 4) for each in sweep.job.start_table[value])
+            return f"({point})" if sweep.problem.layout.size > 1 else point
         if callable(value):
             return f"schedule {sweep.job.positions(name, index)}"
         return f"{value:.4g}" if isinstance(value, float) else cell(value)

@@ -2,17 +2,14 @@
 
 import copy
 import dataclasses
-from collections.abc import Sequence
 
 import jax
 import numpy as np
-from matplotlib.axes import Axes
 
 from gdlab.core.objective import Objective
 from gdlab.execute import Job, score
 from gdlab.problems import Problem
-from gdlab.views import landscape
-from gdlab.views.plane import Track
+from gdlab.views.plane import Ground
 
 # Work is counted in numbers computed: a core does some hundreds of millions a second.
 SURVEY_WORK = 3e8
@@ -54,20 +51,15 @@ class Terrain:
         return int(np.clip(np.sqrt(SURVEY_WORK / self.objective.work), *SIDES))
 
 
-def known_minimum(problem: Problem) -> np.ndarray | None:
-    optimum = problem.optimum
-    return None if optimum is None else np.asarray(problem.layout.flatten(optimum), float)
-
-
 def is_scaled(problem: Problem) -> bool:
     """Whether the parameters that go by a table's column names are not in its units."""
     scaling = getattr(problem, "scaling", None)
     return bool(problem.names and scaling is not None and scaling.scale)
 
 
-def draw_paths(ax: Axes, job: Job, tracks: Sequence[Track], title: str) -> Axes:
+def ground_of(job: Job, minimum: np.ndarray | None) -> tuple[Ground, str]:
+    """The loss to draw paths on, and what a title must add about it."""
     terrain, problem = Terrain.of(job), job.problem
-    title += ", weights on scaled columns" if is_scaled(problem) else ""
-    title += f" (contours from {terrain.note})" if terrain.note else ""
-    minimum = known_minimum(problem)
-    return landscape.paths(ax, tracks, terrain.loss, problem.label, minimum, title, terrain.side)
+    note = ", weights on scaled columns" if is_scaled(problem) else ""
+    note += f" (contours from {terrain.note})" if terrain.note else ""
+    return Ground(terrain.loss, problem.label, minimum, terrain.side), note

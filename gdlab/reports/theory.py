@@ -8,7 +8,7 @@ import numpy as np
 from gdlab import curvature
 from gdlab.execute import Job, Outcome, Status
 from gdlab.optimizers import method_of
-from gdlab.reports.terrain import known_minimum
+from gdlab.reports.minima import known_minimum
 
 MOST_WORK = 2**24  # For one loss. A Hessian takes tens to hundreds of them.
 

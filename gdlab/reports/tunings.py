@@ -53,5 +53,5 @@ def _rates(tuning: Tuning, ax: Axes, label: str | None) -> Axes:
         settings.shade(ax, *tuning.lr_range, "nearly as good")
     marks = {"diverges from": tuning.diverges_at or np.nan}
     marks["best"] = np.nan if tuning.best is None else x[0]
-    title = f"{tuning.problem.name}: {len(table):,} settings tried"
+    title = f"{tuning.problem.name}: the settings tried"
     return settings.against(ax, responses, title, axis_name(name), ylabel, marks, by_steps)

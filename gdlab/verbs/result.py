@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 PathLike = str | os.PathLike[str]
+Limits = tuple[float | None, float | None]
 
 PLOT_SUFFIXES = (".png", ".svg", ".pdf", ".gif")
 PAGE_SUFFIXES = (".html", ".htm")
@@ -32,7 +33,7 @@ class Result:
         return self.summary().text()
 
     def _repr_html_(self) -> str:
-        return self.summary().html()
+        return self.summary().html() + hooks.load_reports().main_figure_html(self)
 
     @property
     def kinds(self) -> list[str]:
@@ -40,22 +41,68 @@ class Result:
         return hooks.load_reports().kinds(self)
 
     def plot(
-        self, kind: str | None = None, ax: "Axes | None" = None, label: str | None = None
+        self,
+        kind: str | None = None,
+        ax: "Axes | None" = None,
+        label: str | None = None,
+        *,
+        xlim: Limits | None = None,
+        ylim: Limits | None = None,
+        logx: bool | None = None,
+        logy: bool | None = None,
+        title: str | None = None,
+        size: str | tuple[float, float] | None = None,
     ) -> "Axes":
         """Draw one of `kinds`, on a new figure or on `ax`, where it joins what is there.
 
-        `label` names this result in the legend.
+        `label` names this result in the legend. `xlim` and `ylim` are `(low, high)`, where None
+        leaves an end as it is. `logx` and `logy` turn a logarithmic axis on or off. `size` is
+        "page", "slide", "phone", or `(width, height)` in inches. It returns the axes.
+
+        >>> run.plot("loss", logy=True, xlim=(0, 50), title="Too slow", size="slide")
         """
-        return hooks.load_reports().plot(self, kind, ax, label)
+        return hooks.load_reports().plot(
+            self,
+            kind,
+            ax,
+            label,
+            xlim=xlim,
+            ylim=ylim,
+            logx=logx,
+            logy=logy,
+            title=title,
+            size=size,
+        )
 
     def save_plot(
-        self, path: PathLike, kind: str | None = None, inputs: Iterable[PathLike] = ()
+        self,
+        path: PathLike,
+        kind: str | None = None,
+        inputs: Iterable[PathLike] = (),
+        *,
+        xlim: Limits | None = None,
+        ylim: Limits | None = None,
+        logx: bool | None = None,
+        logy: bool | None = None,
+        title: str | None = None,
+        size: str | tuple[float, float] | None = None,
     ) -> Path:
         """Write a figure as PNG, SVG or PDF, or the descent as a GIF. It needs no display.
 
-        It refuses to replace any of `inputs`.
+        The keywords are those of `plot`. It refuses to replace any of `inputs`.
         """
-        return hooks.load_reports().save_plot(self, path, kind, inputs)
+        return hooks.load_reports().save_plot(
+            self,
+            path,
+            kind,
+            inputs,
+            xlim=xlim,
+            ylim=ylim,
+            logx=logx,
+            logy=logy,
+            title=title,
+            size=size,
+        )
 
     def report(
         self, path: PathLike, command: str | None = None, inputs: Iterable[PathLike] = ()

@@ -1,5 +1,6 @@
 """A GIF of any figure whose lines know their steps: it draws them again, a little at a time."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from mpl_toolkits.mplot3d.art3d import Line3D
 from PIL import Image
 
 from gdlab.errors import InputError
@@ -16,9 +18,21 @@ SECONDS = 5
 LONGEST_FRAME_MS, LAST_FRAME_MS = 500, 1500
 
 
+def on_step(line: Line2D, steps: np.ndarray, show: Callable[..., object]) -> None:
+    """Say at which steps the line changes, and how to `show(step)` it as it is then."""
+    vars(line)["gdlab_steps"] = np.asarray(steps), show
+
+
 def set_steps(line: Line2D, steps: np.ndarray) -> None:
     """Say at which step each point of the line appears."""
-    vars(line)["gdlab_steps"] = np.asarray(steps)
+    is_solid = isinstance(line, Line3D)
+    points = np.array(line.get_data_3d() if isinstance(line, Line3D) else line.get_data())
+
+    def show(step: int) -> None:
+        so_far = points[:, steps <= step]
+        line.set(**{"data_3d" if is_solid else "data": so_far}, visible=so_far.size > 0)
+
+    on_step(line, steps, show)
 
 
 def early_and_late(size: int, most: int) -> np.ndarray:
@@ -29,13 +43,14 @@ def early_and_late(size: int, most: int) -> np.ndarray:
 
 
 def save_gif(figure: Figure, ax: Axes, path: Path) -> None:
-    lines = {line: line.get_xydata() for line in ax.lines if "gdlab_steps" in vars(line)}
+    every = (line for each in figure.axes for line in each.lines)
+    lines = {line: vars(line)["gdlab_steps"] for line in every if "gdlab_steps" in vars(line)}
     if not lines:
         raise InputError("A GIF needs a figure that unfolds by step, such as 'path' or 'loss'.")
-    steps = np.unique(np.concatenate([vars(line)["gdlab_steps"] for line in lines]))
+    steps = np.unique(np.concatenate([own for own, _ in lines.values()]))
     canvas = FigureCanvasAgg(figure)
     box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85}
-    counter = ax.text(0.98, 0.97, "", transform=ax.transAxes, ha="right", va="top", bbox=box)
+    counter = figure.text(0.98, 0.97, "", transform=ax.transAxes, ha="right", va="top", bbox=box)
     for artist in (*lines, counter):
         artist.set_animated(True)
     for line in lines:
@@ -46,13 +61,11 @@ def save_gif(figure: Figure, ax: Axes, path: Path) -> None:
 
     def frame(step: int) -> Image.Image:
         canvas.restore_region(background)
-        for line, points in lines.items():
-            so_far = np.asarray(points)[vars(line)["gdlab_steps"] <= step]
-            line.set_data(so_far.T)
-            line.set_visible(len(so_far) > 0)
-            ax.draw_artist(line)
+        for line, (_, show) in lines.items():
+            show(step)
+            figure.draw_artist(line)
         counter.set_text(f"step {step:,}")
-        ax.draw_artist(counter)
+        figure.draw_artist(counter)
         return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
 
     # One palette, from the last frame, keeps the colours steady and the file small.

@@ -1,7 +1,7 @@
 """Figures by step: loss, gradient length, parameters, sharpness, and norms by layer."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,9 @@ from gdlab.views.animation import set_steps
 MOST_MARKERS = 60
 MOST_LEAF_LINES = 8
 MOST_LEAF_NAMES = 30
+MOST_NOISY_POINTS = 300  # More run together into a block that hides the other curves.
+NEIGHBOURS = 30  # On each side.
+NOISE, SMOOTHED = " (running median; the band holds 90% of steps)", " (running medians)"
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class Curve:
     diverged: bool = False
     band: tuple[np.ndarray, np.ndarray] | None = None
     dashed: bool = False  # A companion of the curve before it, in the same colour.
+    noisy: bool = False
 
 
 def by_step(
@@ -38,6 +42,9 @@ def by_step(
     shown: list[Curve] = vars(ax).setdefault("gdlab_curves", [])
     colour = style.BLUE
     for curve in curves:
+        if curve.noisy and not curve.diverged and len(curve.steps) > MOST_NOISY_POINTS:
+            vars(ax)["gdlab_noise_note"] = NOISE if curve.band is None else SMOOTHED
+            curve = _summarised(curve)
         colour = colour if curve.dashed else style.colour_for(ax, curve.optimizer, curve.diverged)
         _draw(ax, curve, colour, hides=any(_coincide(curve, other) for other in shown))
         shown.append(curve)
@@ -53,7 +60,7 @@ def by_step(
     if not values.size:
         style.notice(ax, "Nothing finite to draw")
     style.legend(ax)
-    return style.finish(ax, title, "step", ylabel)
+    return style.finish(ax, title + vars(ax).get("gdlab_noise_note", ""), "step", ylabel)
 
 
 def sharpness(ax: Axes, curve: Curve, edge: float | None, edge_name: str, title: str) -> Axes:
@@ -87,6 +94,24 @@ def by_layer(ax: Axes, norms: pd.DataFrame, title: str, label: str) -> Axes:
     style.whole_ticks(ax.xaxis)
     style.colour_bar(ax, mesh, label + (" (red: not finite)" if np.isnan(values).any() else ""))
     return style.finish(ax, title, "step", "", grid=False)
+
+
+def _summarised(curve: Curve) -> Curve:
+    """Quantiles among neighbours, which unlike a line do not calm where fewer steps were kept.
+
+    The first points have few neighbours, so that the descent is not blurred.
+    """
+
+    def running(values: np.ndarray, shares: list[float]) -> np.ndarray:
+        index = np.arange(len(values))
+        reach = np.minimum(index // 4, NEIGHBOURS)
+        windows = (values[i - r : i + r + 1] for i, r in zip(index, reach, strict=True))
+        return np.transpose([np.sort(w)[np.int_(np.multiply(shares, len(w)))] for w in windows])
+
+    low, middle, high = running(curve.values, [0.05, 0.5, 0.95])
+    if curve.band is not None:
+        low, high = (running(edge, [0.5])[0] for edge in curve.band)
+    return replace(curve, values=middle, band=(low, high))
 
 
 def _draw(ax: Axes, curve: Curve, colour: str, hides: bool) -> None:

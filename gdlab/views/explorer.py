@@ -8,8 +8,9 @@ import numpy as np
 
 from gdlab.summary import count, number, printable
 from gdlab.views import style
-from gdlab.views.landscape import Loss, contour_levels
-from gdlab.views.plane import Plane, Track
+from gdlab.views.landscape import contour_levels
+from gdlab.views.plane import Ground, Plane, Track
+from gdlab.views.surface import Lift
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class ExploredRun:
     """One run that the sliders can choose."""
 
     track: Track
+    colour: str
     status: str
     steps: int
     loss: float
@@ -24,64 +26,65 @@ class ExploredRun:
 
 @dataclass(frozen=True)
 class Explorer:
-    """Trials in the order of a grid over `sliders`, the last changing fastest."""
+    """`heats` are the runs shown together at each position of `sliders`, the last one fastest."""
 
     caption: str
+    warnings: list[str]  # How these runs differ from the result above them.
     sliders: dict[str, np.ndarray]
     chosen: list[int]  # Where each slider starts.
-    trials: Sequence[ExploredRun]
+    heats: Sequence[Sequence[ExploredRun]]
     plane: Plane
-    loss: Loss
-    side: int
+    ground: Ground
 
     def data(self) -> dict[str, Any]:
-        ticks, heights = self.plane.survey(self.loss, self.side)
-        levels = contour_levels(heights)
-        lift = _Lift(levels)
-        sound = [trial for trial in self.trials if trial.status != "diverged"] or self.trials
-        losses = style.drawable(np.concatenate([trial.track.losses for trial in sound]))
-        is_log = style.wants_log(losses[np.isfinite(losses)])
+        plane, ground = self.plane, self.ground
+        is_curve = len(plane.window) == 1
+        ticks, heights = plane.survey(ground.loss, ground.side * (4 if is_curve else 1))
+        levels, lift = contour_levels(heights), Lift(heights)
+        runs = [run for heat in self.heats for run in heat]
+        sound = [run for run in runs if run.status != "diverged"] or runs
+        losses = style.drawable(np.concatenate([run.track.losses for run in sound]))
         bands = np.interp(heights, levels, np.arange(len(levels))) if len(levels) else heights
+        own = self.heats[int(np.ravel_multi_index(self.chosen, [*map(len, self.sliders.values())]))]
+        in_view = plane.losses_in_view(heights, [run.track for run in own])
+        has_minimum = ground.minimum is not None and plane.share is None
         return {
             "sliders": [[number(value, 4) for value in values] for values in self.sliders.values()],
-            "labels": [printable(label) for label in self.plane.labels],
+            "labels": [printable(label) for label in plane.labels],
             "ticks": [_listed(each) for each in ticks],
-            "heights": _listed(heights),
+            "isTrue": plane.is_true,
+            "heights": _listed(heights, 7),
+            "curveRange": style.limits(in_view, margin=0.12),
             "bands": _listed(bands, 4),
-            "lifted": _listed(lift(heights), 4),
-            "liftTicks": {"tickvals": _listed(lift(lift.ticks)), "ticktext": lift.tick_labels()},
-            "logLoss": is_log,
-            "runs": [self._run(trial, lift) for trial in self.trials],
+            "lift": {"low": lift.low, "soft": lift.soft, "top": lift.top, "label": lift.label},
+            "liftTicks": {"tickvals": _listed(lift(lift.ticks)), "ticktext": lift.tick_labels},
+            "logLoss": style.wants_log(losses[np.isfinite(losses)]),
+            "start": self._mark(runs[0].track.points[0], "start"),
+            "minimum": self._mark(ground.minimum, plane.name_of_minimum(ground))
+            if has_minimum
+            else None,
+            "together": len(own),
+            "runs": [self._run(run) for run in runs],
         }
 
-    def _run(self, trial: ExploredRun, lift: "_Lift") -> dict[str, Any]:
-        losses = style.drawable(trial.track.losses)
+    def _mark(self, point: Any, name: str) -> dict[str, Any]:
+        loss = style.drawable(self.ground.loss(point[None]))
         return {
-            "status": trial.status,
-            "verdict": f"after {count(trial.steps, 'step')}, with loss {number(trial.loss)}",
-            "steps": trial.track.steps.tolist(),
-            "path": _listed(self.plane.project(trial.track.points).T),
-            "loss": _listed(losses),
-            "lifted": _listed(lift(losses), 4),
+            "name": name,
+            "path": _listed(self.plane.project(point[None]).T),
+            "loss": _listed(loss),
         }
 
-
-class _Lift:
-    """Height on the 3D surface, from 0 to 1: logarithmic enough to show a valley's floor."""
-
-    def __init__(self, levels: np.ndarray) -> None:
-        self.low, self.high = style.limits(levels, margin=0)
-        middle = levels[len(levels) // 2] if len(levels) > 2 else self.high
-        self.soft = max(middle - self.low, 1e-6 * (self.high - self.low))
-        self.top = np.log1p((self.high - self.low) / self.soft)
-        self.ticks = self.low + self.soft * np.expm1(np.linspace(0, self.top, 5))
-
-    def __call__(self, losses: np.ndarray) -> np.ndarray:
-        above = np.clip(losses - self.low, 0, 1e6 * (self.high - self.low))
-        return np.log1p(above / self.soft) / self.top
-
-    def tick_labels(self) -> list[str]:
-        return [number(tick, 3) for tick in self.ticks]
+    def _run(self, run: ExploredRun) -> dict[str, Any]:
+        return {
+            "colour": run.colour,
+            "status": run.status,
+            "verdict": f"after {count(run.steps, 'step')}, loss {number(run.loss, 4)}",
+            "steps": run.track.steps.tolist(),
+            "joined": run.track.joined,
+            "path": _listed(self.plane.project(run.track.points).T),
+            "loss": _listed(style.drawable(run.track.losses), 8),
+        }
 
 
 def _listed(values: np.ndarray, digits: int = 9) -> list[Any]:

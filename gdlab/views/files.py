@@ -1,55 +1,68 @@
 """Where a figure goes: on show through pyplot, or to a file without pyplot or a display."""
 
+import base64
 import contextlib
 import io
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gdlab.errors import InputError
-from gdlab.views import style
 from gdlab.views.animation import save_gif
+from gdlab.views.look import Look
+from gdlab.views.style import Draw
 
-Draw = Callable[[Axes, str | None], Axes]  # Takes the axes, and a label for the legend.
+__all__ = ["Draw", "Picture", "picture", "save", "show"]
 
-DOTS_PER_INCH = 150
+GIF_WIDTH = 960  # Dots. A GIF holds sixty frames.
 
 
-def axes_to_show(ax: Axes | None) -> Axes:
-    """The caller's axes, or a new one that a notebook or `pyplot.show()` will display."""
+class Picture(NamedTuple):
+    source: str  # A PNG, as a data URL.
+    description: str  # For a reader who cannot see it.
+
+
+def show(draw: Draw, look: Look, ax: Axes | None, label: str | None) -> Axes:
+    """Draw on the caller's axes, or on a new one that a notebook or `pyplot.show()` displays."""
     if ax is None:
         from matplotlib import pyplot
 
-        return pyplot.figure(**style.FIGURE).add_subplot()
-    if not isinstance(ax, Axes):
+        keywords = look.figure
+        del keywords["dpi"]  # A screen has its own.
+        ax = pyplot.figure(**keywords).add_subplot()
+    elif not isinstance(ax, Axes):
         raise InputError(f"`ax` must be one Matplotlib axes, not {type(ax).__name__}.")
-    return ax
+    elif look.size is not None:
+        raise InputError("`size` is for a new figure. Give it or `ax`, not both.")
+    return look.draw(draw, ax, label)
 
 
-def save(draw: Draw, path: Path) -> None:
+def save(draw: Draw, look: Look, path: Path) -> None:
     """Write what `draw` puts on a new axes, in the format that the suffix names."""
-    with _drawn(draw) as (figure, ax):
+    with _drawn(draw, look) as (figure, ax):
         if path.suffix.lower() == ".gif":
+            figure.set_dpi(GIF_WIDTH / figure.get_figwidth())
             save_gif(figure, ax, path)
         else:
-            figure.savefig(path, dpi=DOTS_PER_INCH)
+            figure.savefig(path, dpi="figure")
 
 
-def png(draw: Draw) -> tuple[bytes, str]:
-    """The picture, and its title and axis labels for a reader who cannot see it."""
-    with _drawn(draw) as (figure, ax), io.BytesIO() as buffer:
-        figure.savefig(buffer, format="png", dpi=DOTS_PER_INCH)
-        return buffer.getvalue(), f"{ax.get_title()}; {ax.get_ylabel()} against {ax.get_xlabel()}"
+def picture(draw: Draw, look: Look) -> Picture:
+    with _drawn(draw, look) as (figure, ax), io.BytesIO() as buffer:
+        figure.savefig(buffer, format="png", dpi="figure")
+        source = "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
+    description = f"{ax.get_label()}; {ax.get_ylabel()} against {ax.get_xlabel()}"
+    return Picture(source, description.replace("\n", " "))
 
 
 @contextlib.contextmanager
-def _drawn(draw: Draw) -> Iterator[tuple[Figure, Axes]]:
-    figure = Figure(**style.FIGURE)
-    ax = figure.add_subplot()
-    draw(ax, None)
+def _drawn(draw: Draw, look: Look) -> Iterator[tuple[Figure, Axes]]:
+    figure = Figure(**look.figure)
+    ax = look.draw(draw, figure.add_subplot(), None)
     with warnings.catch_warnings():
         # A letter that no installed font has shows as a box, which says as much as the warning.
         warnings.filterwarnings("ignore", "Glyph .* missing from")

@@ -1,51 +1,43 @@
 """Paths on the loss: iterates on a curve for one parameter, over contours for more."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.contour import ContourSet
 
 from gdlab.views import style
 from gdlab.views.animation import set_steps
-from gdlab.views.plane import Plane, Track
-
-Loss = Callable[[np.ndarray], np.ndarray]  # From rows of parameters to their losses.
+from gdlab.views.look import limits_asked
+from gdlab.views.plane import Ground, Loss, Plane, Track
 
 BANDS = 14
 SHADES = LinearSegmentedColormap.from_list("loss", ["#ffffff", "#b4c0cc"])
 MOST_MARKERS = 150
 MOST_NUMBERED = 6
+LABELS = (0.7, 1.25)  # The inches that labels, title and legend take from the width and the height.
+WIDEST = 1.7
 
 
-def paths(
-    ax: Axes,
-    tracks: Sequence[Track],
-    loss: Loss,
-    name: Callable[[int], str],
-    optimum: np.ndarray | None,
-    title: str,
-    side: int,
-) -> Axes:
+def paths(ax: Axes, tracks: Sequence[Track], ground: Ground, title: str) -> Axes:
     """Draw the tracks with those that the axes already has, in a window that holds them all."""
-    tracks = _with_earlier(ax, tracks)
+    tracks = with_earlier(ax, tracks)
     before = set(ax.get_children())
-    plane = Plane.holding(tracks, name, optimum)
+    width, height = np.maximum(np.subtract(style.inches(ax), LABELS), 1)
+    shape = float(np.clip(width / height, 1, WIDEST))
+    plane = Plane.holding(tracks, ground, shape).within(limits_asked(ax))
     if len(plane.window) == 1:
-        place = _curve(ax, tracks, plane, loss, side)
+        place = _curve(ax, tracks, plane, ground)
     else:
-        place = _contours(ax, plane, loss, side)
-    for track in tracks:
-        points = place(track.points[: track.telling + 1])
-        _track(ax, track, points)
-        if len(tracks) == 1 and len(plane.window) == 1:
-            _number(ax, track.steps, points)
-    starts = place(np.array([track.points[0] for track in tracks]))
-    ax.plot(*starts.T, "o", color=style.INK, markerfacecolor="white", zorder=5, label="start")
-    if optimum is not None and plane.share is None:
-        ax.plot(*place(optimum[None]).T, "*", zorder=4.5, label="minimum", **style.STAR)
-    vars(ax)["gdlab_paths"] = tracks, set(ax.get_children()) - before
+        place = _contours(ax, plane, ground)
+    draw_tracks(ax, tracks, place, plane, ground)
+    if len(tracks) == 1 and len(plane.window) == 1:
+        first = min(tracks[0].telling + 1, tracks[0].joined)
+        _number(ax, tracks[0].steps, place(tracks[0].points[:first]))
+    remember(ax, tracks, before)
     style.legend(ax, below=len(plane.window) == 2)
     xlabel, ylabel = [*plane.labels, "loss"][:2]
     style.finish(ax, title, xlabel, ylabel, grid=len(plane.window) == 1)
@@ -61,24 +53,42 @@ def contour_levels(heights: np.ndarray) -> np.ndarray:
     return np.unique(np.quantile(finite, shares)) if finite.size else finite
 
 
-def _with_earlier(ax: Axes, tracks: Sequence[Track]) -> list[Track]:
+def draw_tracks(
+    ax: Axes, tracks: Sequence[Track], place: Loss, plane: Plane, ground: Ground
+) -> None:
+    """`place` gives the coordinates on the axes for rows of parameters."""
+    for track in tracks:
+        _track(ax, track, place(track.points[: track.telling + 1]))
+    starts = place(np.array([track.points[0] for track in tracks]))
+    ax.plot(*starts.T, "o", color=style.INK, markerfacecolor="white", zorder=5, label="start")
+    if ground.minimum is not None and plane.share is None:
+        label = plane.name_of_minimum(ground)
+        ax.plot(*place(ground.minimum[None]).T, "*", zorder=4.5, label=label, **style.STAR)
+
+
+def remember(ax: Axes, tracks: Sequence[Track], before: set[Artist]) -> None:
+    """Keep the tracks, and what was drawn for them, for `with_earlier`."""
+    vars(ax)["gdlab_paths"] = tracks, set(ax.get_children()) - before
+
+
+def with_earlier(ax: Axes, tracks: Sequence[Track]) -> list[Track]:
+    """Take the earlier paths off the axes, to be drawn again with these."""
     earlier, artists = vars(ax).pop("gdlab_paths", ([], set()))
     still_there = artists & set(ax.get_children())
-    for artist in still_there:
-        artist.remove()
+    # Contours go first, and take their labels with them.
+    for artist in sorted(still_there, key=lambda artist: not isinstance(artist, ContourSet)):
+        if artist.axes:
+            artist.remove()
     size = tracks[0].points.shape[1]
     return [*(t for t in earlier if still_there and t.points.shape[1] == size), *tracks]
 
 
-def _curve(ax: Axes, tracks: Sequence[Track], plane: Plane, loss: Loss, side: int) -> Loss:
-    (x,), heights = plane.survey(loss, 4 * side)
+def _curve(ax: Axes, tracks: Sequence[Track], plane: Plane, ground: Ground) -> Loss:
+    loss = ground.loss
+    (x,), heights = plane.survey(loss, 4 * ground.side)
     ax.plot(x, heights, color=style.GREY, linewidth=1.6)
     style.scale(ax, "x", x, log=False, margin=0)
-    # A pole must not flatten the rest, so the scale is set by the paths and most of the curve.
-    finite = heights[np.isfinite(heights)]
-    usual = np.quantile(finite, [0.03, 0.85]) if finite.size else finite
-    visited = [t.losses[: t.telling] for t in tracks if not t.diverged or len(tracks) == 1]
-    style.scale(ax, "y", np.concatenate([usual, *visited]), log=False, margin=0.12)
+    style.scale(ax, "y", plane.losses_in_view(heights, tracks), log=False, margin=0.12)
 
     def place(points: np.ndarray) -> np.ndarray:
         drawn = plane.project(points)
@@ -89,8 +99,8 @@ def _curve(ax: Axes, tracks: Sequence[Track], plane: Plane, loss: Loss, side: in
     return place
 
 
-def _contours(ax: Axes, plane: Plane, loss: Loss, side: int) -> Loss:
-    (x, y), heights = plane.survey(loss, side)
+def _contours(ax: Axes, plane: Plane, ground: Ground) -> Loss:
+    (x, y), heights = plane.survey(ground.loss, ground.side)
     levels = contour_levels(heights)
     if not len(levels):
         style.notice(ax, "The loss is not finite anywhere here\n\n")
@@ -103,13 +113,14 @@ def _contours(ax: Axes, plane: Plane, loss: Loss, side: int) -> Loss:
         digits = int(np.clip(2 + np.log10(np.abs(levels).max() / np.ptp(levels)), 2, 12)) + 1
         ax.clabel(
             lines,
-            levels[2:-1:3],
+            levels[4:-1:3] if style.inches(ax)[1] > style.NARROW else levels[7:-1:4],
             fmt=lambda level: f"{float(f'{level:.{digits}g}'):,.7g}",
-            fontsize=7,
+            fontsize=8,
             colors="#56626e",
         )
     style.scale(ax, "x", x, log=False, margin=0)
     style.scale(ax, "y", y, log=False, margin=0)
+    ax.set_aspect("equal" if plane.is_true else "auto")
     return plane.project
 
 
@@ -118,8 +129,13 @@ def _track(ax: Axes, track: Track, points: np.ndarray) -> None:
     look: dict[str, Any] = {"linewidth": 1.3, "zorder": 2.6 if track.diverged else 3}
     if len(points) <= MOST_MARKERS:
         look |= {"marker": "o", "markersize": 4 if len(points) <= 60 else 2.5}
-    (line,) = ax.plot(*points.T, color=colour, label=track.label, gid="series", **look)
-    set_steps(line, track.steps[: len(points)])
+    steps, joined = track.steps[: len(points)], track.joined
+    (line,) = ax.plot(*points[:joined].T, color=colour, label=track.label, gid="series", **look)
+    set_steps(line, steps[:joined])
+    if len(points) > joined:
+        look |= {"linestyle": "none", "marker": "o", "markersize": look.get("markersize", 1.6)}
+        (dots,) = ax.plot(*points[joined:].T, color=colour, **look)
+        set_steps(dots, steps[joined:])
     if not track.diverged:
         (end,) = ax.plot(*points[-1:].T, "o", color=colour, markeredgecolor="white", zorder=4)
         set_steps(end, track.steps[-1:])

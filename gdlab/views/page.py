@@ -1,24 +1,24 @@
 """One HTML file that holds everything it shows, and so works offline."""
 
-import base64
 from collections.abc import Sequence
 
 import jinja2
 
 from gdlab.summary import Summary, printable
 from gdlab.views.explorer import Explorer
+from gdlab.views.files import Picture
 
 
 def page(
     title: str,
     verdict: Summary,
     diagnosis: Summary | None,
-    pictures: Sequence[tuple[bytes, str]],
+    pictures: Sequence[Sequence[Picture]],
     explorer: Explorer | None,
     recipe: str,
     version: str,
 ) -> str:
-    """`pictures` are PNG files with their descriptions; `recipe` reproduces the result."""
+    """`pictures` come in pairs, for a desktop and a phone; `recipe` reproduces the result."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("gdlab.views"),
         autoescape=True,
@@ -32,7 +32,7 @@ def page(
         title=title,
         verdict=verdict,
         diagnosis=diagnosis,
-        pictures=[(base64.b64encode(png).decode(), text) for png, text in pictures],
+        pictures=pictures,
         explorer=explorer,
         plotly=_plotly_script() if explorer else "",
         recipe=recipe.split("\n"),

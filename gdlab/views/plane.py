@@ -1,7 +1,7 @@
 """The part of a loss that a picture of some paths should show: a line or plane, and a window."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,22 @@ MOST_SWINGS = 12
 WIDEST_SWING = 4  # Times the farthest that the run had gone before it turned.
 LONGEST_FALL = 12  # Times its first step.
 MARGIN = 0.18
+ALIKE = 10  # Ranges within this ratio share one scale.
+ALIKE_RISE = 1000  # So do others, if the loss climbs no more than this much faster along one.
+MOST_VALLEYS = 4  # A curve with more, such as a sine, is shown around its path alone.
+SCOUTED_POINTS = 801
+
+Loss = Callable[[np.ndarray], np.ndarray]  # From rows of parameters to their losses.
+
+
+@dataclass(frozen=True)
+class Ground:
+    """The loss that paths are drawn on."""
+
+    loss: Loss
+    name: Callable[[int], str]  # Of the parameter at a position.
+    minimum: np.ndarray | None = None
+    side: int = 81  # The points along each side of a survey.
 
 
 @dataclass(frozen=True)
@@ -24,6 +40,11 @@ class Track:
     label: str = ""
     optimizer: str = ""  # Chooses the colour.
     diverged: bool = False
+
+    @property
+    def joined(self) -> int:
+        """How many points are one step apart. A line through the rest would cut their corners."""
+        return 1 + int(np.sum(np.cumprod(np.diff(self.steps) == 1)))
 
     @property
     def telling(self) -> int:
@@ -49,13 +70,16 @@ class Plane:
     window: np.ndarray  # (1 or 2, 2)
     labels: list[str]
     share: float | None  # Of the paths' spread that lies in the plane; None if it is all of space.
+    is_true: bool  # Both coordinates have one scale, so that a circle is round.
+    valleys: np.ndarray  # Of a curve: the losses at the local minima in the window.
 
     @classmethod
-    def holding(
-        cls, tracks: Sequence[Track], name: Callable[[int], str], optimum: np.ndarray | None = None
-    ) -> "Plane":
-        """With more than two parameters, the paths' two principal directions."""
-        parts = _parts_in_view(tracks)
+    def holding(cls, tracks: Sequence[Track], ground: Ground, shape: float = 1.5) -> "Plane":
+        """With more than two parameters, the paths' two principal directions.
+
+        `shape` is the picture's width over its height.
+        """
+        parts, name, optimum = _parts_in_view(tracks), ground.name, ground.minimum
         points = np.concatenate(parts)
         size = points.shape[1]
         if size <= 2:
@@ -71,8 +95,38 @@ class Plane:
             floor = parts[0][-1] if optimum is None else optimum
             is_settled = optimum is not None or not all(track.diverged for track in tracks)
             points = np.vstack([points, floor + 0.5 * is_settled * (floor - points)])
-        window = _window((points - origin) @ directions.T, is_slice=share is not None)
-        return cls(origin, directions, window, labels, share)
+        centre, width = _extent((points - origin) @ directions.T)
+        is_true = size > 2 or (size == 2 and _are_alike(centre, width, ground.loss))
+        valleys = np.empty(0)
+        if is_true:
+            width = np.max(width / [shape, 1]) * np.array([shape, 1])
+        elif size == 1:
+            places, valleys = _valleys(centre[0], width[0], ground.loss)
+            centre, width = _extent(np.vstack([points, places[:, None]]))
+        window = centre[:, None] + (0.5 + MARGIN) * width[:, None] * np.array([[-1, 1]])
+        return cls(origin, directions, window, labels, share, is_true, valleys)
+
+    def within(self, limits: Sequence[Sequence[float | None] | None]) -> "Plane":
+        """With the ends of the window that a caller chose."""
+        asked = np.array([(None, None) if each is None else each for each in limits], float)
+        asked = asked[: len(self.window)]
+        window = np.sort(np.where(np.isnan(asked), self.window, asked))
+        widths = np.ptp(window, axis=1)
+        is_true = self.is_true and widths.max() < ALIKE / 2 * widths.min()
+        return replace(self, window=window, is_true=bool(is_true))
+
+    def name_of_minimum(self, ground: Ground) -> str:
+        if ground.minimum is None or len(self.valleys) < 2:
+            return "minimum"
+        above = ground.loss(ground.minimum[None])[0] - self.valleys.min()
+        return "local minimum" if above > 0.01 * np.ptp(self.valleys) else "minimum"
+
+    def losses_in_view(self, heights: np.ndarray, tracks: Sequence[Track]) -> np.ndarray:
+        """Of a curve: the paths, the valleys and most of the rest. A pole must not flatten them."""
+        finite = heights[np.isfinite(heights)]
+        usual = np.quantile(finite, [0.03, 0.85]) if finite.size else finite
+        visited = [t.losses[: t.telling] for t in tracks if not t.diverged or len(tracks) == 1]
+        return np.concatenate([usual, self.valleys, *visited])
 
     def project(self, points: np.ndarray) -> np.ndarray:
         """Coordinates, with far points drawn in along their ray so that lines to them stay true."""
@@ -83,9 +137,7 @@ class Plane:
             reach > 1e3, centre + (coordinates - centre) * 1e3 / np.maximum(reach, 1), coordinates
         )
 
-    def survey(
-        self, loss: Callable[[np.ndarray], np.ndarray], side: int
-    ) -> tuple[list[np.ndarray], np.ndarray]:
+    def survey(self, loss: Loss, side: int) -> tuple[list[np.ndarray], np.ndarray]:
         """Each coordinate's ticks, and the loss on their grid: a row for each of the last's."""
         ticks = [np.linspace(low, high, side) for low, high in self.window]
         grid = np.stack(np.meshgrid(*ticks), axis=-1)
@@ -132,7 +184,8 @@ def _direction_label(index: int, direction: np.ndarray, name: Callable[[int], st
     return f"direction {index + 1}{mostly}"
 
 
-def _window(coordinates: np.ndarray, is_slice: bool) -> np.ndarray:
+def _extent(coordinates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The centre and the width along each coordinate."""
     coordinates = np.nan_to_num(coordinates)
     low, high = coordinates.min(axis=0), coordinates.max(axis=0)
     centre, width = (low + high) / 2, high - low
@@ -140,7 +193,27 @@ def _window(coordinates: np.ndarray, is_slice: bool) -> np.ndarray:
     size = np.abs(centre)
     is_still = width <= np.maximum(1e-9 * size, 1e-6 * width.max())
     fallback = np.maximum(size, 1) if is_still.all() else np.maximum(width.max(), 1e-3 * size)
-    width = np.where(is_still, fallback, width)
-    if is_slice or width.max() < 30 * width.min():  # They have one unit, or may well have.
-        width = np.maximum(width, 0.45 * width.max())
-    return centre[:, None] + (0.5 + MARGIN) * width[:, None] * np.array([[-1, 1]])
+    return centre, np.where(is_still, fallback, width)
+
+
+def _are_alike(centre: np.ndarray, width: np.ndarray, loss: Loss) -> bool:
+    """Whether two parameters can share a scale without hiding the path in a crease."""
+    if width.max() < ALIKE * width.min():
+        return True
+    moves = width.max() * np.array([[0, 0], [1, 0], [-1, 0], [0, 1], [0, -1]])
+    middle, *around = style.drawable(loss(centre + moves))
+    rises = np.abs(np.reshape(around, (2, 2)) - middle).max(axis=1)
+    return bool(rises[width.argmin()] <= ALIKE_RISE * rises[width.argmax()])
+
+
+def _valleys(centre: float, width: float, loss: Loss) -> tuple[np.ndarray, np.ndarray]:
+    """The places and losses of a curve's local minima, if there are a few in the neighbourhood."""
+    x = centre + max(4 * width, 3 * abs(centre), 5) * np.linspace(-1, 1, SCOUTED_POINTS)
+    heights = style.drawable(loss(x[:, None]))
+    rises = np.lib.stride_tricks.sliding_window_view(heights, 5) - heights[2:-2, None]
+    near, far = rises[:, [1, 3]], rises[:, [0, 4]]
+    # The sides of a valley go on rising, where those of a pole level off.
+    is_valley = (near[:, 0] > 0) & (near[:, 1] >= 0) & (far > 1.6 * near).all(axis=1)
+    found = 2 + np.flatnonzero(is_valley)
+    found = found if len(found) <= MOST_VALLEYS else found[:0]
+    return x[found], heights[found]

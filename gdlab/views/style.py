@@ -1,8 +1,9 @@
 """The look that all figures share. It is set on each axes, never in Matplotlib's settings."""
 
 import functools
+import textwrap
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,11 @@ from matplotlib.colors import to_hex
 from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
+from gdlab.errors import InputError
 from gdlab.summary import printable
 
-FIGURE: dict[str, Any] = {"figsize": (7.2, 4.5), "layout": "constrained"}
+Draw = Callable[[Axes, str | None], Axes]  # Takes the axes, and a label for the legend.
+
 INK, GREY, FAINT = "#222222", "#777777", "#e6e6e6"
 # Okabe and Ito's colours, then Tol's: both sets were made for colour-blind readers.
 BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
@@ -35,7 +38,9 @@ FAILURES = {
     "blown": ("ended far above its start", RED, "^", "#f2b896"),
     "diverged": ("diverged", RED, "x", "#fbe3d6"),
 }
-LONGEST_LABEL = 64
+LONGEST_LABEL, LONGEST_TITLE = 64, 130
+NARROW = 4  # Inches. A legend would cover the picture.
+LEGEND_LETTER = 0.066  # Inches.
 WIDE_FONTS = (
     "CJK",
     "Hiragino",
@@ -49,14 +54,21 @@ WIDE_FONTS = (
 LARGEST, SMALLEST = 1e150, 1e-150  # Matplotlib's tick arithmetic overflows near float64's limits.
 
 
-def colour_for(ax: Axes, optimizer: str = "", diverged: bool = False) -> str:
-    """The optimizer's own colour, or a free one if this axes already shows that colour."""
+def own_colour(optimizer: str) -> str:
     name = optimizer.casefold()
     hashed = PALETTE[zlib.crc32(name.encode(errors="replace")) % len(PALETTE)]
-    own = next((colour for key, colour in OPTIMIZER_COLOURS.items() if key in name), hashed)
-    taken = [to_hex(line.get_color()) for line in ax.lines if line.get_gid() == "series"]
-    choices = ([own] if name else []) + ([RED] if diverged else []) + PALETTE
+    return next((colour for key, colour in OPTIMIZER_COLOURS.items() if key in name), hashed)
+
+
+def free_colour(taken: list[str], optimizer: str = "", diverged: bool = False) -> str:
+    """The optimizer's own colour, or another if that is taken."""
+    choices = ([own_colour(optimizer)] if optimizer else []) + ([RED] if diverged else []) + PALETTE
     return min(choices, key=taken.count)
+
+
+def colour_for(ax: Axes, optimizer: str = "", diverged: bool = False) -> str:
+    taken = [to_hex(line.get_color()) for line in ax.lines if line.get_gid() == "series"]
+    return free_colour(taken, optimizer, diverged)
 
 
 def as_typed(text: Text, content: str, longest: int = LONGEST_LABEL) -> Text:
@@ -72,7 +84,7 @@ def as_typed(text: Text, content: str, longest: int = LONGEST_LABEL) -> Text:
 
 def finish(ax: Axes, title: str, xlabel: str, ylabel: str, grid: bool = True) -> Axes:
     """Label the axes and quieten its frame. Call it once the scales are set."""
-    as_typed(ax.set_title("", fontsize=11), title, 76)
+    as_typed(ax.set_title("", fontsize=11), title, LONGEST_TITLE)
     as_typed(ax.set_xlabel(""), xlabel)
     as_typed(ax.set_ylabel(""), ylabel, 48)
     ax.spines[["top", "right"]].set_visible(not grid)
@@ -97,15 +109,44 @@ def legend(ax: Axes, extra: Iterable[Any] = (), below: bool = False) -> None:
     if not entries:
         return
     place: dict[str, Any] = {"loc": "best", "framealpha": 0.9, "edgecolor": FAINT}
-    if below or len(entries) > 6:
-        inches = ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
-        widths = sorted(0.5 + 0.062 * min(len(label), LONGEST_LABEL) for label in entries)[::-1]
-        columns = max(1, int(np.sum(np.cumsum(widths) <= inches)))
+    room = inches(ax)[0] - 0.5
+    if below or len(entries) > 6 or room < NARROW:
+        widths = [0.55 + LEGEND_LETTER * min(len(label), LONGEST_LABEL) for label in entries]
+        columns = max(1, int(np.sum(np.cumsum(sorted(widths, reverse=True)) <= room)))
         place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 4.2}
         place |= {"ncols": columns, "frameon": False, "columnspacing": 1.2}
+    if ax.name == "3d" and room > NARROW:  # It is square, and leaves room at its side.
+        place, room = (
+            {"loc": "center right", "bbox_to_anchor": (0, 0.5), "frameon": False},
+            room / 3,
+        )
     box = ax.legend(entries.values(), ["?"] * len(entries), fontsize=8.5, **place)
     for text, label in zip(box.get_texts(), entries, strict=True):
-        as_typed(text, label)
+        typed = as_typed(text, label).get_text()
+        text.set_text(textwrap.fill(typed, max(16, int((room - 0.4) / LEGEND_LETTER))))
+
+
+def inches(ax: Axes) -> tuple[float, float]:
+    """The width and height of the axes' share of its figure, labels and all."""
+    width, height = (dots / ax.figure.dpi for dots in ax.figure.bbox.size)
+    if place := ax.get_subplotspec():
+        outer = place.get_topmost_subplotspec()
+        for each in [place] if outer == place else [place, outer]:
+            rows, columns = each.get_geometry()[:2]
+            width, height = width * len(each.colspan) / columns, height * len(each.rowspan) / rows
+    return width, height
+
+
+def replaced(ax: Axes, columns: int = 1, projection: str | None = None) -> list[Axes]:
+    """New axes side by side, in the place of an empty one."""
+    figure, place = ax.figure, ax.get_subplotspec()
+    if place is None or ax.has_data():
+        raise InputError("This kind of figure needs an empty subplot to itself.")
+    ax.remove()
+    grid = place.subgridspec(1, columns)
+    made = [figure.add_subplot(grid[0, column], projection=projection) for column in range(columns)]
+    vars(made[-1])["gdlab_limits"] = vars(ax).get("gdlab_limits", (None, None))
+    return made
 
 
 def colour_bar(ax: Axes, colours: Any, label: str) -> Any:
