@@ -156,6 +156,13 @@ def test_a_fixed_coefficient_survives_rescaling():
     assert_allclose(raw.with_scale(True).optimum, scaled.optimum)
 
 
+def test_rows_of_weight_zero_are_dropped_and_counted():
+    table = rows().assign(w=lambda t: t.w - 1)
+    fit, kept = gd.fit(table, "y", FEATURES, weights="w"), table[table.w > 0]
+    assert_agrees(fit, sm.WLS(kept.y, with_ones(kept), kept.w).fit())
+    assert (fit.rows_used, fit.dropped.rows.sum()) == (len(kept), 80 - len(kept))
+
+
 def test_weights_go_with_their_rows_into_a_holdout():
     table = rows()
     fit = gd.fit(table, "y", FEATURES, weights="w", holdout=0.25)
@@ -177,6 +184,7 @@ def test_a_fits_model_can_be_pickled(model):
     ("keywords", "message"),
     [
         ({"weights": [1, 2]}, "name of a column"),
+        ({"weights": "b"}, "must be 0 or more"),
         ({"fixed": ["a"]}, "gives values by name"),
         ({"fixed": {"a": np.nan}}, "not finite"),
         ({"fixed": {"aa": 1}}, "Did you mean 'a'"),

@@ -30,6 +30,7 @@ from gdlab.verbs.fit.terms import FormulaTerms
 
 # Whether each model's target holds classes. The network's does if it looks like them.
 TAKES_CLASSES = {"linear": False, "logistic": True, "mlp": None}
+NO_WEIGHT = "(weight)"  # The key in `dropped` of the rows whose weight is 0.
 FAR_FROM_ZERO = 1e6  # In deviations: beyond it, the intercept would drown the other weights.
 ORDINARY_SIZES = (1e-15, 1e15)  # Beyond them, a squared error nears the ends of float32.
 
@@ -98,6 +99,7 @@ class Prepared:
 
 def prepare(source: Any, target: str, options: Options, seed: int) -> Prepared:
     design, terms = _read(source, target, options)
+    design = _without_weightless_rows(design, options.weights)
     encoding, X, y = design.encoding, design.X, design.y
     _check(design, options)
     if encoding.classes is not None:
@@ -208,6 +210,21 @@ def _numbers_classes(design: tables.Design) -> bool:
     if design.encoding.classes is not None or not (np.abs(y) < 2**31).all():
         return False
     return bool((y % 1 == 0).all()) and looks_like_classes(y.astype(int))
+
+
+def _without_weightless_rows(design: tables.Design, column: str | None) -> tables.Design:
+    """Rows of weight 0 say nothing, so they must not count as degrees of freedom."""
+    weights = design.weights
+    if weights is None or (kept := weights > 0).all():
+        return design
+    if weights.min() < 0 or not kept.any():
+        raise InputError(
+            f"The weights in '{column}' must be 0 or more, and not all 0; one is {weights.min():g}."
+        )
+    dropped = design.dropped | {NO_WEIGHT: tables.Dropped(int(np.sum(~kept)), ["0"])}
+    return dataclasses.replace(
+        design, X=design.X[kept], y=design.y[kept], weights=weights[kept], dropped=dropped
+    )
 
 
 def _check(design: tables.Design, options: Options) -> None:
