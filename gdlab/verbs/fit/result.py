@@ -13,7 +13,7 @@ from gdlab.execute import Settings, Status
 from gdlab.problems.models import LinearModel, Model, Network
 from gdlab.summary import Summary
 from gdlab.verbs.calls import call
-from gdlab.verbs.fit import combinations, quantiles, scores, starts, uncertainty, wording
+from gdlab.verbs.fit import combinations, optimum, quantiles, scores, starts, uncertainty, wording
 from gdlab.verbs.fit.coefficients import CoefficientMap
 from gdlab.verbs.fit.curves import FormulaModel
 from gdlab.verbs.fit.preparation import Prepared
@@ -237,9 +237,9 @@ class Fit(Result):
         return call("fit", table=prepared.path or pd.DataFrame(), target=self.target, **keywords)
 
     @cached_property
-    def _check(self) -> scores.Check:
+    def _check(self) -> optimum.Check:
         is_best_effort = self._should_converge and self._given_settings.given().keys() <= {"seed"}
-        return scores.check(self.problem, self.run, is_best_effort)
+        return optimum.check(self.problem, self.run, is_best_effort)
 
     @cached_property
     def _map(self) -> CoefficientMap:

@@ -37,7 +37,7 @@ class Covariance:
 def covariance(model: Model, parameters: np.ndarray, mean_weight: float) -> Covariance | None:
     """None where the slopes are not finite. Weights count rows for classes; else only ratios do."""
     if model.classes is not None:
-        root = _square_root(mean_weight * _information(model, parameters))
+        root = _square_root(mean_weight * information(model, parameters))
         return Covariance(*_inverted(root, SQUARED_RESOLUTION), 1.0, math.inf)
     if isinstance(model, LeastSquares):
         root = model.system[0] * math.sqrt(model.rows / len(model.system[0]))
@@ -60,11 +60,12 @@ def slopes(model: Model, parameters: np.ndarray, X: np.ndarray) -> np.ndarray:
     """The gradient of each row's output, for a formula or a linear model with one output."""
     if isinstance(model, FormulaModel):
         return model.curve.jacobian(parameters, X)
-    assert isinstance(model, LinearModel)
-    return X if len(model.free) == X.shape[1] else X[:, model.free]
+    if isinstance(model, LinearModel) and len(model.free) < X.shape[1]:
+        return X[:, model.free]
+    return X
 
 
-def _information(model: Model, parameters: np.ndarray) -> np.ndarray:
+def information(model: Model, parameters: np.ndarray) -> np.ndarray:
     """The Hessian of the summed log loss."""
     X, _, *weights = model.data
     size, outputs = len(parameters), parameters.size // len(parameters)
