@@ -272,7 +272,7 @@ def test_the_model_moves_beside_its_path(tmp_path):
     x = np.arange(10.0) * 100
     fit = gd.fit(pd.DataFrame({"area": x, "price": 3 + 2 * x}), "price", optimizer=gd.SGD(0.5))
     left, right = drawn(fit, "fitting").figure.axes
-    along, values = labelled(left, "model").get_data()
+    along, values = left.lines[-1].get_data()
     np.testing.assert_allclose(values, 3 + 2 * along, atol=1e-6)
     assert (left.get_xlabel(), left.get_ylabel(), len(series(right))) == ("area", "price", 1)
 

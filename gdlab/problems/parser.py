@@ -175,9 +175,9 @@ class _Parser:
             return base
         start, exponent = self.next, self.signed()
         if not self.since(start).endswith(")"):
-            # x^2y is a product to everyone, but e^2x, e^-kt and x^1/2 often mean one exponent.
+            # x^2y and 10^3x are products, but e^2x, e^-kt and x^1/2 often mean one exponent.
             if isinstance(exponent, Number):
-                runs_on = isinstance(base, Number) and self.sees_factor()
+                runs_on = isinstance(base, Number) and base.value != 10 and self.sees_factor()
                 runs_on |= abs(exponent.value) == 1 and self.sees("/")
             else:
                 runs_on = self.sees_unspaced_name()

@@ -23,7 +23,7 @@ _TOKEN = re.compile(
 )
 _DEFINITION = re.compile(rf"\s*{_NAME}\s*(?:\(([\w\s,]*)\)\s*)?=(?!=)")  # Such as "f(x) =".
 _ONE_ARGUMENT = "|".join(sorted(FUNCTIONS.keys() - TWO_ARGUMENTS, key=len, reverse=True))
-_LETTER = r"[^\W\d_][0-9]*"  # Such as x or x1.
+_LETTER = r"[^\W\d_](?:_?[0-9]+)?"  # Such as x, x1 or x_1.
 _PIECE = re.compile(rf"{_ONE_ARGUMENT}|{'|'.join(GREEK)}|{_LETTER}|.")
 
 
@@ -84,6 +84,7 @@ def _factors(word: str, variables: set[str], declared: set[str], has_context: bo
         is_doubtful = strangers in ([], pieces[:1]) and pieces[-1] in declared
     else:
         is_doubtful = len(strangers) <= 1 and not variables.isdisjoint(pieces)
+        is_doubtful |= all(piece[-1].isdigit() for piece in pieces)
     if is_doubtful:
         product = "".join(p + ("(" if p in FUNCTIONS else "*") for p in pieces)[:-1]
         product += ")" * product.count("(")

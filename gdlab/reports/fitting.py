@@ -54,4 +54,6 @@ def _fitting(run: Run, model: Model, fit: Fit | None, ax: Axes, label: str | Non
     left, right = style.replaced(ax, columns=2)
     steps, curves = run.path_steps[some], curves * unit + centre
     fitting.moving_curve(left, rows, feature(grid), steps, curves, labels, colour)
-    return runs.path(right, [(label or repr(run.optimizer), run)], model.name)
+    runs.path(right, [("", run)], label or repr(run.optimizer))
+    right.legend([], []).remove()  # The title names the one path, and half a figure has no room.
+    return right

@@ -1,6 +1,6 @@
 """Figures by step: loss, gradient length, parameters, sharpness, and norms by layer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,7 +18,8 @@ MOST_LEAF_LINES = 8
 MOST_LEAF_NAMES = 30
 MOST_NOISY_POINTS = 300  # More run together into a block that hides the other curves.
 NEIGHBOURS = 30  # On each side.
-NOISE, SMOOTHED = " (running median; the band holds 90% of steps)", " (running medians)"
+NOISE = "running mean, in a band of 90% of steps"
+SMOOTHED = "smoothed by a running mean"
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Curve:
     band: tuple[np.ndarray, np.ndarray] | None = None
     dashed: bool = False  # A companion of the curve before it, in the same colour.
     noisy: bool = False
+    is_summary: bool = False  # Its band is its own noise, all of which must be in view.
 
 
 def by_step(
@@ -60,7 +62,10 @@ def by_step(
     if not values.size:
         style.notice(ax, "Nothing finite to draw")
     style.legend(ax)
-    return style.finish(ax, title + vars(ax).get("gdlab_noise_note", ""), "step", ylabel)
+    style.finish(ax, title, "step", ylabel)
+    if note := vars(ax).get("gdlab_noise_note"):
+        ax.title.set_text(f"{ax.get_title()}\n{note}")
+    return ax
 
 
 def sharpness(ax: Axes, curve: Curve, edge: float | None, edge_name: str, title: str) -> Axes:
@@ -97,21 +102,27 @@ def by_layer(ax: Axes, norms: pd.DataFrame, title: str, label: str) -> Axes:
 
 
 def _summarised(curve: Curve) -> Curve:
-    """Quantiles among neighbours, which unlike a line do not calm where fewer steps were kept.
+    """A mean and quantiles among neighbours, which do not calm where fewer steps were kept.
 
     The first points have few neighbours, so that the descent is not blurred.
     """
 
-    def running(values: np.ndarray, shares: list[float]) -> np.ndarray:
-        index = np.arange(len(values))
+    def running(values: np.ndarray, statistic: Callable[[np.ndarray], Any]) -> np.ndarray:
+        values, index = style.drawable(values), np.arange(len(values))
         reach = np.minimum(index // 4, NEIGHBOURS)
         windows = (values[i - r : i + r + 1] for i, r in zip(index, reach, strict=True))
-        return np.transpose([np.sort(w)[np.int_(np.multiply(shares, len(w)))] for w in windows])
+        return np.array([statistic(window) for window in windows]).T
 
-    low, middle, high = running(curve.values, [0.05, 0.5, 0.95])
-    if curve.band is not None:
-        low, high = (running(edge, [0.5])[0] for edge in curve.band)
-    return replace(curve, values=middle, band=(low, high))
+    if curve.band is None:
+        low, high = running(curve.values, lambda w: np.sort(w)[[len(w) // 20, -1 - len(w) // 20]])
+    else:
+        low, high = (running(edge, np.mean) for edge in curve.band)
+    return replace(
+        curve,
+        values=running(curve.values, np.mean),
+        band=(low, high),
+        is_summary=curve.band is None,
+    )
 
 
 def _draw(ax: Axes, curve: Curve, colour: str, hides: bool) -> None:
@@ -152,7 +163,7 @@ def _in_view(curves: list[Curve]) -> tuple[list[np.ndarray], np.ndarray]:
             parts.append(values[is_shown])
         else:
             steps.append(curve.steps)
-            parts += [values, *(curve.band or ())[:1]]
+            parts += [values, *(curve.band or ())[: 2 if curve.is_summary else 1]]
     values = style.drawable(np.concatenate(parts))
     return steps, values[np.isfinite(values)]
 

@@ -21,17 +21,15 @@ def moving_curve(
     """`curves` has the model along `grid`, a row for each step. Earlier ones stay as ghosts."""
     x, y = rows
     curves = style.drawable(curves)
-    ax.scatter(x, y, np.clip(6000 / len(x), 5, 22), style.GREY, linewidths=0, label="data")
+    ax.scatter(x, y, np.clip(6000 / len(x), 5, 22), style.GREY, linewidths=0)
     for index in early_and_late(len(steps) - 1, GHOSTS):
-        label = "earlier" if index == 0 else ""
-        (ghost,) = ax.plot(grid, curves[index], color=colour, alpha=0.25, linewidth=1, label=label)
+        (ghost,) = ax.plot(grid, curves[index], color=colour, alpha=0.25, linewidth=1)
         on_step(ghost, steps, lambda step, g=ghost, own=steps[index]: g.set_visible(step > own))
-    (line,) = ax.plot(grid, curves[-1], color=colour, linewidth=2.2, label="model")
+    (line,) = ax.plot(grid, curves[-1], color=colour, linewidth=2.2)
     on_step(line, steps, lambda step: line.set_ydata(curves[np.sum(steps[1:] <= step)]))
     low, high = style.limits(y, margin=1)
     ends = curves[[0, -1]]
     style.scale(ax, "x", x, log=False)
     style.scale(ax, "y", np.append(y, ends[(ends > low) & (ends < high)]), log=False)
     ax.set_box_aspect(1)
-    style.legend(ax, below=True)
     return style.finish(ax, "the model", *labels)

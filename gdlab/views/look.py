@@ -17,10 +17,10 @@ Limits = Sequence[float | None]
 
 # Width and height in inches, and dots an inch. Type has a fixed size in points, so a figure of
 # few inches and many dots has large lettering.
-SIZES = {"page": (7.2, 4.5, 150), "slide": (16 / 3, 3.0, 360), "phone": (3.3, 3.3, 220)}
+SIZES = {"page": (7.2, 4.5, 150), "slide": (16 / 3, 3.0, 360), "phone": (3.3, 3.6, 220)}
 INCHES = (2, 40)
 LETTERS_AN_INCH = 12
-TICK_INCHES = 0.6  # Ticks and their label push the middle of an axes aside.
+TICK_INCHES = (1.1, 0.6)  # Ticks and their label push the middle of an axes aside.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,8 +72,8 @@ class Look:
         ax.title.set_text(_wrapped("\n".join(map(printable, plain.split("\n"))), width))
         if self.title is None and self.formula:
             _typeset(ax, plain, *self.formula, width)
-        for text, room in ((ax.xaxis.label, width), (ax.yaxis.label, 0.75 * height)):
-            text.set_text(_wrapped(text.get_text(), room * 1.1))
+        for text, room in ((ax.xaxis.label, width), (ax.yaxis.label, 0.7 * height)):
+            text.set_text(_wrapped(text.get_text(), room * 1.2))
         return ax
 
 

@@ -84,7 +84,7 @@ def paths(ax: Axes, tracks: Sequence[Track], ground: Ground, title: str) -> Axes
     ):
         style.as_typed(axis.label, label, 30)
         axis.set_pane_color("white")
-        axis.labelpad = -3
+        axis.labelpad = 1 if axis is solid.zaxis else -3
     solid.locator_params(axis="x", nbins=4)
     solid.locator_params(axis="y", nbins=4)
     solid.tick_params(labelsize=8.5, pad=-1)
