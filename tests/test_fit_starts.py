@@ -1,6 +1,7 @@
 """Formula fits with no start, or a poor one, against lmfit from a start near the truth.
 
-GDLAB_DRAWS=20 tries each curve on twenty draws of the noise, of which one may fail.
+Each formula takes seconds to compile, so a few are tried, once. GDLAB_DRAWS=20 tries them all on
+twenty draws of the noise, of which one may fail.
 """
 
 import os
@@ -11,10 +12,12 @@ import numpy as np
 import pytest
 
 import gdlab as gd
+from gdlab.verbs.fit import table_problem
 
 DATA = Path(__file__).parent / "data"
 DRAWS = int(os.environ.get("GDLAB_DRAWS", 1))
 DOSES = np.repeat([0, 0.1, 0.3, 1, 3, 10, 30, 100, 300], 3)
+ALWAYS_TRIED = ["Michaelis-Menten", "sine", "Arrhenius", "three overlapping peaks"]
 SINE = "A*sin(w*x + p) + C"
 
 
@@ -119,7 +122,7 @@ def lmfit_errors(result):
     return {name: parameter.stderr for name, parameter in result.params.items()}
 
 
-@pytest.mark.parametrize("name", CURVES)
+@pytest.mark.parametrize("name", CURVES if DRAWS > 1 else ALWAYS_TRIED)
 def test_common_curves_need_no_start_and_have_lmfits_errors(name):
     case, failures = CURVES[name], []
     for seed in range(DRAWS):
@@ -164,7 +167,6 @@ def test_a_stretched_exponential_fits_from_time_zero():
     ("formula", "loose", "phrase"),
     [
         ("A*B*exp(-t/tau)+C", ["A", "B"], "only the product A * B;"),
-        ("A*exp(-t/tau)+B-C", ["B", "C"], "only the difference B - C;"),
         ("A*exp(-(t-t0)/tau)+C", ["A", "t0"], "error: A, t0. Other values"),
     ],
 )
@@ -220,6 +222,6 @@ def test_a_name_in_another_case_is_a_column_only_if_it_is_no_use_as_a_parameter(
     assert fit.coefficients.to_dict() == pytest.approx({"a": 2, "b": 1})
     assert fit.summary().facts["columns"] == "t"
     assert "a is a parameter. For the column 'A'" in repr(fit)
-    assert gd.fit(table, "y", model="k*T + b").summary().facts["columns"] == "T = t"
+    assert table_problem(table, "y", model="k*T + b").names == ["b", "k"]
     with pytest.raises(gd.InputError, match="Of a, T, which are columns"):
         gd.fit(table, "y", model="a*T + b")

@@ -41,6 +41,10 @@ class Curve:
         values, slope = jax.linearize(lambda point: self(point, X), parameters)
         return values, jax.vmap(slope)(jnp.eye(len(parameters), dtype=parameters.dtype))
 
+    def values(self, parameters: np.ndarray, X: np.ndarray) -> np.ndarray:
+        with precision(np.float64):
+            return np.asarray(_values(self, parameters, X))
+
     def jacobian(self, parameters: np.ndarray, X: np.ndarray) -> np.ndarray:
         """The slopes of the values, with a column for each parameter."""
         with precision(np.float64):
@@ -60,4 +64,5 @@ def parsed(text: str, known: frozenset[str]) -> Expression:
     return Expression(text, known)
 
 
+_values = jax.jit(Curve.__call__, static_argnums=0)
 _linearised = jax.jit(Curve.linearised, static_argnums=0)

@@ -8,13 +8,16 @@ from gdlab.core.objective import precision
 from gdlab.core.problem import Rows
 from gdlab.problems.models import Model
 from gdlab.problems.scaling import moments
+from gdlab.verbs.fit.curves import FormulaModel
 
 ROWS_A_BLOCK = 2**16
 
 
 def outputs(problem: Model, parameters: Any, X: np.ndarray) -> np.ndarray:
+    # A formula is one program: taken step by step, each of its operations would be compiled.
+    evaluate = problem.curve.values if isinstance(problem, FormulaModel) else problem.outputs
     with precision(np.float64), np.errstate(all="ignore"):
-        parts = [problem.outputs(parameters, X[rows]) for rows in blocks(len(X))]
+        parts = [evaluate(parameters, X[rows]) for rows in blocks(len(X))]
     return np.concatenate(parts, dtype=float)
 
 
