@@ -66,7 +66,7 @@ def main() -> None:
         for name, make in chosen.items():
             rows[name] = in_fresh_process(measure_in, folder, make)
             print(report.lines(name, rows[name]), flush=True)
-    if LIKE_WITH_LIKE <= rows.keys():
+    if rows.keys() >= LIKE_WITH_LIKE:
         mean = report.mean_ratio(rows, LIKE_WITH_LIKE)
         print(f"\nGeometric mean of {', '.join(sorted(LIKE_WITH_LIKE))}: {mean:.1f}x")
 

@@ -35,5 +35,7 @@ def sequences(rows: int) -> tuple[np.ndarray, np.ndarray]:
     random = np.random.default_rng(0)
     tokens = random.integers(TOKENS, size=(rows, LENGTH + 1), dtype="int32")
     for i in range(2, LENGTH + 1):
-        tokens[:, i] = (tokens[:, i - 1] + tokens[:, i - 2] + random.integers(2, size=rows)) % TOKENS
+        tokens[:, i] = (
+            tokens[:, i - 1] + tokens[:, i - 2] + random.integers(2, size=rows)
+        ) % TOKENS
     return tokens[:, :-1].copy(), tokens[:, 1:].copy()

@@ -50,7 +50,12 @@ def race(
     also = {"gdlab, watching for convergence": lambda: sweep(True)}
     batch = [array[:batch_size] for array in data]
     also[ONE_TRACE] = expert.one_trace(loss, start, *batch, dtype=dtype)
-    return Race(lambda: sweep(False), {"Optax": peer}, close(1e-4 if dtype == "float64" else 1e-2, 0.9), also=also)
+    return Race(
+        lambda: sweep(False),
+        {"Optax": peer},
+        close(1e-4 if dtype == "float64" else 1e-2, 0.9),
+        also=also,
+    )
 
 
 def valley(size: int, runs: int, steps: int, **options: Any) -> Race:

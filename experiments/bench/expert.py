@@ -23,7 +23,9 @@ def on_host(
     return call
 
 
-def one_trace(loss: Callable[..., Any], *arguments: Any, dtype: str = "float64") -> Callable[[], Any]:
+def one_trace(
+    loss: Callable[..., Any], *arguments: Any, dtype: str = "float64"
+) -> Callable[[], Any]:
     """What it costs to look at a loss afresh, as gdlab does on each call and the peer does not."""
 
     def call() -> Any:

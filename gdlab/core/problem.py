@@ -104,7 +104,7 @@ class Problem:
             return self.x0
         return self.x0(jax.random.key(seed)) if seed else self._first_start
 
-    def flat_starts(self, seeds: Sequence[int]) -> np.ndarray:
+    def flat_starts(self, seeds: Sequence[int] | np.ndarray) -> np.ndarray:
         """The start for each seed, a row each. A frozen problem draws each only once."""
         drawn = {} if self._drawn is None or not self.has_random_start else self._drawn
         if new := [seed for seed in dict.fromkeys(map(int, seeds)) if seed not in drawn]:

@@ -203,7 +203,7 @@ class Job:
 
     def batch(self, step: int) -> np.ndarray | None:
         """The rows that gave the gradient at this step; None for all of them."""
-        return self.row_order and self.row_order.at(self.settings.seed, step)
+        return self.row_order.at(self.settings.seed, step) if self.row_order else None
 
 
 def _as_axis(values: Any) -> np.ndarray:

@@ -321,7 +321,7 @@ class _Group:
         own_blocks = self._inward(block) if self.options.own_batches else None
         return functools.partial(self._each(one), own_blocks, self.own)
 
-    def _square(self, leaves: list[jax.Array]) -> jax.Array:
+    def _square(self, leaves: list[jax.Array]) -> Any:
         dtype = self.problem.layout.dtype
         is_long = [leaf.size > 32 and leaf.dtype == dtype for leaf in leaves]
         return sum(
@@ -329,7 +329,7 @@ class _Group:
             for leaf, long in zip(leaves, is_long, strict=True)
         )
 
-    def _size(self, leaves: list[jax.Array]) -> jax.Array:
+    def _size(self, leaves: list[jax.Array]) -> Any:
         return sum(size(leaf).astype(self.problem.layout.dtype) for leaf in leaves)
 
     def _leaf_norms(self, params: list[jax.Array]) -> jax.Array:

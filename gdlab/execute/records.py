@@ -58,9 +58,7 @@ class Records:
 
     def marks_from(self, step: int, width: int) -> np.ndarray:
         """As many of the next steps to record as one call has room for, and the one after."""
-        numbers = sum(
-            np.prod(self.arrays[name].shape[2:], dtype=int) for name in self.taken_in_kernel
-        )
+        numbers = sum(self.arrays[name][:1, :1].size for name in self.taken_in_kernel) or 1
         slots = min(max(2, NUMBERS_RECORDED_IN_CALL // (width * numbers)), MOST_MARKS_IN_CALL) + 1
         ahead = self.steps[self.steps.searchsorted(step) :][:slots]
         return np.concatenate([ahead, np.full(slots - len(ahead), NEVER)], dtype=np.int32)

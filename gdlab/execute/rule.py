@@ -149,7 +149,7 @@ def _trace(
         raise untraceable(f"The optimizer {optimizer.name}", error) from error
 
 
-def _by_identity(setting: tuple[str, Any]) -> Hashable:
+def _by_identity(setting: tuple[str, Any]) -> tuple[Any, ...]:
     name, value = setting
     is_plain = isinstance(value, int | float | str | None)
     return name, type(value), value if is_plain else id(value)

@@ -68,7 +68,8 @@ class Share:
         arrays = jax.tree.map(
             lambda a: a if is_sorted else a.take(in_order, 0), (*arrays, validation_loss)
         )
-        outcome = Outcome(job, *arrays, records=records, seconds=stepper.seconds)
+        outcome = Outcome(job, *arrays)
+        outcome.records, outcome.seconds = records, stepper.seconds
         if records:
             records.clear_after(outcome.steps, outcome.codes == Status.DIVERGED.code)
         if job.size == 1:

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
@@ -151,7 +151,7 @@ class Optimizer:
             settings[self.rate_name] = jnp.asarray(rate, float)
         return self.bind({name: weak(value) for name, value in settings.items()})
 
-    def identity(self) -> Hashable | None:
+    def identity(self) -> object:
         """What fixes the rule, given its settings. None if only tracing it can tell."""
         return type(self) if self.is_built_in else None
 

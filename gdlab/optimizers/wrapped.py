@@ -86,7 +86,7 @@ class FromOptax(Optimizer):
         vars(bound).update(own, settings=self.settings | rest)
         return bound
 
-    def identity(self) -> Hashable | None:
+    def identity(self) -> object:
         others = (value for name, value in self.settings.items() if name != "lr")
         is_plain = all(number_kind(v) != "O" or isinstance(v, str | None) for v in others)
         return self.source if is_plain and self._is_from_optax() else None

@@ -27,6 +27,11 @@ def fold(cell: object) -> str:
     return unicodedata.normalize("NFKC", spell(cell)).casefold().rstrip(".")
 
 
+def are_many(count: int, rows: int) -> bool:
+    """Whether so many cells are more than stray gaps: a tenth of the rows, and not just one."""
+    return count > 1 and 10 * count >= rows
+
+
 def is_text(cells: pd.Series) -> bool:
     """Whether a column can hold text; that of a spreadsheet mixes it with numbers."""
     return cells.dtype == object or pd.api.types.is_string_dtype(cells.dtype)

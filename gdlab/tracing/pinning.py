@@ -61,7 +61,7 @@ class _Pinner:
         if kind is types.SimpleNamespace or (is_plain and _is_the_users(kind.__module__)):
             if not hasattr(value, "__dict__") or (hasattr(kind, "__slots__") and kind.__slots__):
                 return value
-            copy = self.copies[id(value)] = kind.__new__(kind)
+            copy = self.copies[id(value)] = kind.__new__(kind)  # type: ignore[call-overload]
             vars(copy).update({name: pin(item) for name, item in vars(value).items()})
             return copy
         return value

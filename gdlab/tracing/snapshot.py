@@ -4,15 +4,20 @@ import contextlib
 import pickle
 import threading
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import jax
 
 from gdlab.errors import InputError
 from gdlab.tracing.pinning import pinned
-from gdlab.tracing.traces import Traced
 
-Tracer = Callable[[Any], Traced]
+
+class Digestible(Protocol):
+    def digest(self) -> bytes: ...
+
+
+Trace = TypeVar("Trace", bound=Digestible)
+Tracer = Callable[[Any], Any]
 
 
 class Snapshot:
@@ -27,14 +32,14 @@ class Snapshot:
         copy, self.arrays = pinned(subject)
         self.subject, self.what, self.is_sealed = subject, what, False
         self._candidates: list[Any] = [subject, copy]
-        self._traces: dict[Hashable, tuple[Traced, Tracer]] = {}
-        self._first: tuple[Traced | bytes, Tracer] | None = None
+        self._traces: dict[Hashable, tuple[Any, Tracer]] = {}
+        self._first: tuple[Digestible | bytes, Tracer] | None = None
         self._lock = threading.RLock()
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return self.unchanged()(*arguments, **keywords)
 
-    def trace(self, signature: Hashable, tracer: Tracer) -> Traced:
+    def trace(self, signature: Hashable, tracer: Callable[[Any], Trace]) -> Trace:
         """`tracer(subject)`, made once for each signature."""
         with self._lock:
             if signature not in self._traces:
@@ -86,5 +91,5 @@ class Snapshot:
             raise InputError(f"{self.what} cannot be loaded in this process: {error}") from error
 
 
-def _digest(traced: Traced | bytes) -> bytes:
+def _digest(traced: Digestible | bytes) -> bytes:
     return traced if isinstance(traced, bytes) else traced.digest()

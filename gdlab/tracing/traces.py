@@ -99,7 +99,7 @@ def with_given_gradient(
 def _(_: Any, value_and_grad: Callable[..., Any], primals: Any, tangents: Any) -> Any:
     value, gradient = value_and_grad(*primals)
     slopes = jax.tree.map(lambda g, move: jnp.sum(g * move).real, gradient, tangents[0])
-    return value, sum(jax.tree.leaves(slopes)).astype(value.dtype)
+    return value, jnp.asarray(sum(jax.tree.leaves(slopes)), value.dtype)
 
 
 def _value(params: Any, plain: Traced, _: Traced, *rest: Any) -> Any:
