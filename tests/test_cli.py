@@ -137,6 +137,8 @@ def test_sources_and_starts(result, line, x):
         ("--lr 0.1 --b1 0 --b2 0 --eps 0", 0.8),
         ("--lr 0.1 --clip 0.5", 0.9),
         ("--lr 0.1 --warmup 2", 0.95 * 0.9),
+        ("--lr 0.1 --optimizer GD", 0.81),
+        ("--lr 0.1 --warmup 2 --schedule linear", 0.95 * 0.95),
         ("--lr 0.2 --optimizer mine.py:Halving", 0.81),
         ("--optimizer mine.py:chain", 0.75**2),
     ],
@@ -145,6 +147,26 @@ def test_optimizers(result, options, x):
     # A goal that two steps reach leaves nothing to diagnose.
     found = result(f"minimize x^2/2 --start 1 --steps 2 --until 'x < {x + 1e-3}' {options}")
     assert (found["x"], found["steps"]) == (pytest.approx(x), 2)
+
+
+@pytest.mark.parametrize(
+    ("shape", "factors"),
+    [
+        ("cosine", [1, 0.5 + 0.5**1.5, 0.5, 0.5 - 0.5**1.5]),
+        ("linear", [1, 0.75, 0.5, 0.25]),
+        ("step", [1, 1, 0.1, 0.01]),
+        ("inverse", [1, 1 / 3.25, 1 / 5.5, 1 / 7.75]),
+    ],
+)
+def test_a_schedule_spans_the_budget(result, shape, factors):
+    goal = f"--until 'x < {1e-9 - 2 * sum(factors)}'"
+    found = result(f"minimize x --start 0 --lr 2 --steps 4 --schedule {shape} {goal}")
+    assert_allclose(-np.diff(found["path"]), 2 * np.array(factors))
+
+
+def test_a_schedule_counts_the_steps_in_epochs(result):
+    line = "sweep revenue --lr 0.001,0.002 --batch-size 4 --schedule linear --target-loss 1e3"
+    assert result(f"{line} --epochs 2")["x"] == result(f"{line} --steps 6")["x"]
 
 
 def test_ranges_make_a_grid(result):
@@ -165,7 +187,7 @@ def test_run_options_reach_the_engine(result, folder):
     assert [(row["batch_size"], row["seed"]) for row in table] == [
         (100, 0), (100, 1), (2238, 0), (2238, 1),
     ]  # fmt: skip
-    (folder / "rows.txt").write_text("0\n11\n")
+    (folder / "rows.txt").write_text("0\n\n11\n\n")
     expected = gd.minimize(gd.problems.revenue(), gd.SGD(0.001), batches=[[0], [11]]).x
     assert result("minimize revenue --lr 0.001 --batches rows.txt")["x"] == expected.tolist()
     assert result("minimize '(x - 16777217)^2' --lr 0.5 --dtype float32")["x"] == 16777216
@@ -236,11 +258,20 @@ def test_errors_and_intervals_reach_the_summary_the_json_and_the_table(gdlab, re
     assert f"{model.stderr['unidades']:.6g}" in gdlab(f"fit {SALES}").out
 
 
-def test_fit_takes_weights_fixed_values_and_columns_to_exclude_or_encode(result, folder):
+def test_every_verb_takes_weights_fixed_values_and_columns_to_exclude_or_encode(result, folder):
     rows = "".join(f"{x}!{x % 2}!{x * x}!{x}!{1 + 2 * x + 5 * (x % 2)}\n" for x in range(1, 9))
     (folder / "marks.txt").write_text("x!lot!junk!w!y\n" + rows)
     columns = "--exclude junk --categorical lot --weights w"
-    found = result(f"fit marks.txt --target y --sep ! {columns} --fixed intercept=1")
+    table = f"marks.txt --target y --sep ! {columns} --fixed intercept=1 --no-scale"
+    X, weights = np.array([[x, x % 2] for x in range(1, 9)]), np.arange(1, 9) / 36
+    curvatures = np.linalg.eigvalsh(2 * X.T * weights @ X)
+    assert result(f"explain {table}")["eigenvalues"] == pytest.approx(curvatures)
+    first_loss = weights @ (X @ [2, 5]) ** 2
+    for verb in ("sweep", "tune --optimizer gd", "compare --optimizers gd"):
+        still = result(f"{verb} {table} --lr 0 --steps 1 --target-loss 1e6")
+        assert still["table"][0]["loss"] == pytest.approx(first_loss)
+    assert result(f"minimize {table}")["x"] == pytest.approx([2, 5])
+    found = result(f"fit {table}")
     assert found["coefficients"] == pytest.approx({"intercept": 1, "x": 2, "lot[1]": 5})
     assert (found["fixed"], found["stderr"]["intercept"]) == ({"intercept": 1}, None)
 
@@ -294,6 +325,25 @@ def test_plot_and_report(gdlab, folder):
     assert "gdlab sweep sales --lr 0.1,1.01" in (folder / "a.html").read_text()
 
 
+def test_a_page_names_files_without_their_folders(gdlab, folder):
+    line = f"{folder}/mine.py:bowl --start 0 --optimizer {folder}/mine.py:Halving:lr=1"
+    gdlab(f"minimize {line} --out {folder}/a.csv --report {folder}/a.html")
+    page = (folder / "a.html").read_text()
+    assert "gdlab minimize mine.py:bowl --start 0 --optimizer mine.py:Halving:lr=1" in page
+    assert folder.name not in page
+
+
+def test_a_figure_takes_limits_scales_a_title_and_a_size(gdlab, monkeypatch):
+    asked = {}
+    monkeypatch.setattr(gd.Run, "save_plot", lambda run, path, inputs, **look: asked.update(look))
+    look = "--xlim -4,4.5 --ylim 0.1, --no-logx --logy --title '-A title' --size 8x4.5"
+    gdlab(f"minimize parabola --lr 0.5 --plot a.png {look}")
+    assert asked == {
+        "xlim": (-4, 4.5), "ylim": (0.1, None), "logx": False, "logy": True, "title": "-A title",
+        "size": (8, 4.5),
+    }  # fmt: skip
+
+
 def test_files_are_written_though_the_pipe_is_closed(folder, monkeypatch):
     reading, writing = os.pipe()
     os.close(reading)
@@ -337,6 +387,12 @@ def test_users_text_prints_as_typed(gdlab, folder):
         ("minimize parabola --lr 1 --optimizer adam --beta 0.5", "takes no --beta"),
         ("minimize parabola --lr 1 --beta 0.5 --b1 0.5", "No one optimizer"),
         ("minimize parabola --lr 1 --warmup -1", "warmup"),
+        ("minimize parabola --lr 1 --schedule cosin", "Did you mean 'cosine'"),
+        ("minimize parabola --schedule cosine", "needs --lr"),
+        ("minimize revenue --lr 1 --batches line.csv", "row indices"),
+        ("minimize parabola --logy", "--logy is for --plot"),
+        ("minimize parabola --plot a.png --xlim 3", "two different numbers"),
+        ("minimize parabola --plot a.png --size slides", "Did you mean 'slide'"),
         ("minimize parabola --steps 2.5", "whole number"),
         ("minimize parabola --dtype float8", "float32"),
         ("minimize parabola --until 'z < 1'", "no parameter 'z'"),

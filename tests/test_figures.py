@@ -150,7 +150,9 @@ def test_results_share_an_axes(kind):
 def test_two_paths_share_one_landscape(kind):
     first, second = (gd.minimize(BOWL, gd.SGD(rate), steps=9) for rate in (0.01, 0.09))
     ax = drawn(second, kind, drawn(first, kind))
-    assert [line.get_label() for line in series(ax)] == ["SGD(lr=0.01)", "SGD(lr=0.09)"]
+    assert [line.get_label() for line in series(ax)] == [
+        f"gradient descent (lr={lr})" for lr in (0.01, 0.09)
+    ]
     assert len(ax.figure.axes) == 1 and texts(ax).count("start") == 1
 
 

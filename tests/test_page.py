@@ -237,3 +237,19 @@ def test_a_page_never_replaces_an_input(tmp_path):
     with pytest.raises(gd.InputError, match="it is an input"):
         gd.explain(PARABOLA).report(source, inputs=[source])
     assert source.read_text() == "mine"
+
+
+def test_a_page_shows_no_internal_name_count_of_trials_or_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr("gdlab.reports.pictures.quick_figures", lambda *_: [])
+    monkeypatch.setattr("gdlab.reports.explorer.WORK", 0)
+    results = [
+        gd.explain(PARABOLA),
+        gd.tune(PARABOLA, gd.SGD, steps=10),
+        gd.compare(PARABOLA, [gd.SGD, gd.Momentum(0.1)], steps=10),
+        gd.sweep(gd.problems.revenue(), gd.SGD([1e-3, 2e-3]), target_loss=1e3),
+        gd.fit(gd.problems.SALES_TABLE, "monto", "unidades"),
+    ]
+    for result in results:
+        path = result.report(tmp_path / "page.html")
+        assert not re.search(r"_|\d rounds?|tuning", section(path, "verdict"))
+        assert "/" not in section(path, "recipe")

@@ -4,13 +4,15 @@ import dataclasses
 import difflib
 import functools
 import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from gdlab.cli import scripts, values
+from gdlab.cli import keywords, scripts, values
 from gdlab.cli.options import Command, Method, flag, names_in
+from gdlab.cli.schedules import Decay
 from gdlab.errors import InputError, unknown_name
 from gdlab.optimizers import (
     SGD,
@@ -150,13 +152,23 @@ def _settings(command: Command) -> dict[str, Any]:
     settings = {
         name: values.numbers(value, flag(name)) if isinstance(value, str) else value
         for name, value in given.items()
-        if name not in ("optimizer", "warmup")
+        if name not in ("optimizer", "warmup", "schedule")
     }
-    if given.get("warmup"):
-        from gdlab.diagnosis import warmup
+    scale = _rate_scale(command)
+    return settings | ({"lr_scale": scale} if scale else {})
 
-        settings["lr_scale"] = warmup(given["warmup"])
-    return settings
+
+def _rate_scale(command: Command) -> Callable[[Any], Any] | None:
+    """The factor on the rate, by step, from --schedule and --warmup."""
+    method, decay = command[Method], None
+    if method.schedule is not None:
+        decay = Decay(method.schedule.casefold(), keywords.budget(command))
+    if not method.warmup:
+        return decay
+    from gdlab.diagnosis import warmup
+
+    rise = warmup(method.warmup)
+    return (lambda step: rise(step) * decay(step)) if decay else rise
 
 
 def _with_settings(named: Choice, settings: dict[str, Any]) -> Choice:
@@ -183,7 +195,7 @@ def _named(spec: str) -> Choice:
         if not (callable(rule) or isinstance(rule, Optimizer) or is_transformation(rule)):
             raise InputError(f"{name} must be an optimizer, not {type(rule).__name__}.")
         return Choice(name, rule, settings)
-    name = name.lower()
+    name = "sgd" if name.lower() == "gd" else name.lower()
     if name in ("lbfgs", "l-bfgs"):
         return Choice(name, ScaledLBFGS(), settings)
     if name == "nesterov":

@@ -83,8 +83,8 @@ class Method:
         option(
             "Optimizer",
             "NAME",
-            "sgd, momentum, nesterov, adam, adamw, rmsprop, adagrad, lbfgs; one of Optax's, such "
-            "as lion; or file.py:name. Settings may follow, as in lion:b1=0.95.",
+            "gd or sgd, momentum, nesterov, adam, adamw, rmsprop, adagrad, lbfgs; one of Optax's, "
+            "such as lion; or file.py:name. Settings may follow, as in lion:b1=0.95.",
             "--optimizer",
             "--optimizers",
         ),
@@ -94,8 +94,8 @@ class Method:
         option(
             "Optimizer",
             "X",
-            "The learning rate; alone, it means SGD. To sweep any hyperparameter, give 0.1,0.5 or "
-            "log:1e-4:1:50 or lin:0:1:50.",
+            "The learning rate; alone, it means plain descent. To sweep any hyperparameter, give "
+            "0.1,0.5 or log:1e-4:1:50 or lin:0:1:50.",
         ),
     ] = None
     beta: Annotated[Text, option("Optimizer", "X", "Momentum")] = None
@@ -108,6 +108,9 @@ class Method:
     clip: Annotated[Text, option("Optimizer", "X", "The greatest length of a gradient")] = None
     warmup: Annotated[
         int | None, option("Optimizer", "N", "Raise the rate evenly over the first N steps")
+    ] = None
+    schedule: Annotated[
+        Text, option("Optimizer", "SHAPE", "Let the rate decay: cosine, linear, step or inverse")
     ] = None
 
 
@@ -165,8 +168,14 @@ class Output:
     json: Annotated[bool, option("Output", " ", "Print one JSON object", "--json")] = False
     out: Annotated[Text, option("Output", "FILE", "Write the table: .csv, .tsv, .parquet")] = None
     plot: Annotated[Text, option("Output", "FILE", "Draw it: .png, .svg, .pdf, .gif")] = None
-    kind: Annotated[Text, option("Output", "KIND", "Which figure --plot draws")] = None
     report: Annotated[Text, option("Output", "FILE", "Write a page that works offline")] = None
+    kind: Annotated[Text, option("Figure", "KIND", "Which figure --plot draws")] = None
+    xlim: Annotated[Text, option("Figure", "LOW,HIGH", "Either end may be left empty")] = None
+    ylim: Annotated[Text, option("Figure", "LOW,HIGH", "The same for the y axis")] = None
+    logx: Annotated[bool | None, option("Figure", " ", "A logarithmic x axis")] = None
+    logy: Annotated[bool | None, option("Figure", " ", "A logarithmic y axis")] = None
+    title: Annotated[Text, option("Figure", "TEXT", "In place of gdlab's own")] = None
+    size: Annotated[Text, option("Figure", "SIZE", "page, slide, phone, or inches: 8x4.5")] = None
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,16 @@
 """A result's way out: the terminal, JSON and files."""
 
+import os
+import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from gdlab.cli import scripts, terminal
+from gdlab.cli import scripts, terminal, values
 from gdlab.cli.advice import Advice, advice
-from gdlab.cli.options import Command, Output
+from gdlab.cli.options import Command, Output, flag
 from gdlab.cli.serialize import to_json, with_labels
 from gdlab.errors import InputError
 from gdlab.summary import Summary
@@ -15,6 +18,8 @@ from gdlab.tables import TABLE_SUFFIXES, check_output, write_table
 from gdlab.verbs.result import PAGE_SUFFIXES, PLOT_SUFFIXES, Result
 
 SUFFIXES = {"out": TABLE_SUFFIXES, "plot": PLOT_SUFFIXES, "report": PAGE_SUFFIXES}
+INPUTS = ("source", "predict", "batches")
+FIGURE_OPTIONS = ("kind", "xlim", "ylim", "logx", "logy", "title", "size")
 
 
 @dataclass(frozen=True)
@@ -30,8 +35,12 @@ class Answer:
 
 def check_paths(command: Command) -> None:
     output = command[Output]
-    if output.kind and not output.plot:
-        raise InputError("--kind chooses the figure for --plot, which is missing.")
+    if figure := _figure(command):
+        if not output.plot:
+            raise InputError(f"{flag(next(iter(figure)))} is for --plot, which is missing.")
+        from gdlab.views.look import Look
+
+        Look(**{name: value for name, value in figure.items() if name != "kind"})
     for name, suffixes in SUFFIXES.items():
         if (path := getattr(output, name)) is not None:
             check_output(path, inputs=_inputs(command), suffixes=suffixes)
@@ -58,11 +67,11 @@ def draw(result: Result, command: Command) -> None:
     output, inputs = command[Output], _inputs(command)
     if output.plot:
         with terminal.working():
-            result.save_plot(output.plot, kind=output.kind, inputs=inputs)
+            result.save_plot(output.plot, inputs=inputs, **_figure(command))
         terminal.note(f"Wrote {output.plot}")
     if output.report:
         with terminal.working():
-            result.report(output.report, command=str(command), inputs=inputs)
+            result.report(output.report, command=str(_portable(command)), inputs=inputs)
         terminal.note(f"Wrote {output.report}")
 
 
@@ -89,6 +98,32 @@ def _save_table(answer: Answer, command: Command) -> None:
 
 def _inputs(command: Command) -> list[str]:
     """The files that the command reads, which no output may replace."""
-    options = command.options
-    named = [options[name] for name in ("source", "predict", "batches") if name in options]
+    named = [command.options[name] for name in INPUTS if name in command.options]
     return [scripts.file_of(name) or name for name in named]
+
+
+def _figure(command: Command) -> dict[str, Any]:
+    """The keywords of `save_plot`."""
+    figure = {name: command.options[name] for name in FIGURE_OPTIONS if name in command.options}
+    for name in figure.keys() & {"xlim", "ylim"}:
+        ends = figure[name].split(",")
+        figure[name] = tuple(values.number(e, flag(name)) if e.strip() else None for e in ends)
+    if re.search(r"\d", figure.get("size", "")):
+        sides = re.split("[x,]", figure["size"])
+        figure["size"] = tuple(values.number(side, "--size") for side in sides)
+    return figure
+
+
+def _portable(command: Command) -> Command:
+    """The command for another machine: files go by their names, and no cluster is named."""
+
+    def without_folder(text: str) -> str:
+        file = scripts.file_of(values.split_settings(text)[0]) or text
+        is_path = os.path.exists(os.path.expanduser(file))  # A formula may hold a slash too.
+        return text.replace(file, Path(file).name, 1) if is_path else text
+
+    options = command.options
+    files: dict[str, Any] = {name: Path(options[name]).name for name in options.keys() & SUFFIXES}
+    files |= {name: without_folder(options[name]) for name in options.keys() & INPUTS}
+    specs = (spec for text in options.get("optimizer", []) for spec in values.split_specs(text))
+    return command.changed(["scheduler"], **files, optimizer=list(map(without_folder, specs)))

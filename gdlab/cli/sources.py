@@ -97,7 +97,7 @@ def _named_problem(command: Command) -> Problem:
         return _from_script(source, start)
     if is_code:
         return _built_in(name.casefold(), settings)
-    return formula(source, start if isinstance(start, dict) else 0)
+    return formula(source, start if isinstance(start, dict | None) else 0)
 
 
 def _needs_target(command: Command) -> InputError:

@@ -2,17 +2,16 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 import gdlab as gd
-from gdlab.cli import cluster, methods, output, sources, terminal, values
-from gdlab.cli.options import Command, Curvature, Many, New, RunOptions, Source, Steps, flag
+from gdlab.cli import cluster, keywords, methods, output, sources, terminal, values
+from gdlab.cli.options import Command, Curvature, Many, New, Source, Steps
 from gdlab.cli.output import Answer
-from gdlab.cli.points import condition, only_point, points
+from gdlab.cli.points import only_point, points
 from gdlab.cli.serialize import with_flat_columns
 from gdlab.errors import InputError
 from gdlab.problems import Problem
@@ -40,7 +39,7 @@ def perform(command: Command) -> int:
 
 def minimize(command: Command) -> Answer:
     problem = sources.problem(command)
-    run = gd.minimize(problem, methods.optimizer(command), **_how(command, lambda: problem))
+    run = gd.minimize(problem, methods.optimizer(command), **keywords.of(command, lambda: problem))
     bad_run = None if run.status in GOOD_ENDS else run
     if command[Steps].walkthrough:
         is_asked = "steps" in command.options
@@ -55,8 +54,8 @@ def sweep(command: Command) -> Answer:
     optimizer = methods.optimizer(command)
     if optimizer is None and not command.options.keys() & {"start", "seeds", "batch_size"}:
         raise InputError("A sweep needs rates, as in --lr 0.01,0.1 or --lr log:1e-4:1:50.")
-    with _many_runs(command) as (problem, keywords):
-        runs = gd.sweep(problem, optimizer, **keywords)
+    with _many_runs(command) as (problem, how):
+        runs = gd.sweep(problem, optimizer, **how)
     # Failures among successes are what a sweep is for. With no success, ask why.
     has_success = runs.table["status"].isin(GOOD_ENDS).any()
     return Answer(runs, runs.table, None if has_success else runs.best)
@@ -69,7 +68,7 @@ def fit(command: Command) -> Answer:
     arguments = sources.table_arguments(command)
     if new_rows is not None:
         sources.check_file(new_rows)
-    how = _how(command, lambda: sources.problem(command))
+    how = keywords.of(command, lambda: sources.problem(command))
     start, optimizer = only_point(command[Source].start), methods.optimizer(command)
     model = gd.fit(**arguments, start=start, optimizer=optimizer, **how)
     if not model.usable:
@@ -85,29 +84,29 @@ def fit(command: Command) -> Answer:
 
 def explain(command: Command) -> Answer:
     problem, options = sources.problem(command), command[Curvature]
-    keywords: dict[str, Any] = {}
+    how: dict[str, Any] = {}
     if options.at is not None:
         at = points([options.at], problem, "--at")
         if len(at) > 1:
             raise InputError(f"--at takes one point, not {len(at):,}.")
-        keywords["at"] = problem.layout.unflatten(at[0])
+        how["at"] = problem.layout.unflatten(at[0])
     if options.beta is not None:
-        keywords["beta"] = values.number(options.beta, "--beta")
-    explanation = gd.explain(problem, **keywords)
+        how["beta"] = values.number(options.beta, "--beta")
+    explanation = gd.explain(problem, **how)
     return Answer(explanation, explanation.table)
 
 
 def tune(command: Command) -> Answer:
     chosen = methods.choice(command) or methods.PLAIN_DESCENT
-    with _many_runs(command) as (problem, keywords):
-        tuning = gd.tune(problem, chosen.to_tune(), **keywords)
+    with _many_runs(command) as (problem, how):
+        tuning = gd.tune(problem, chosen.to_tune(), **how)
     return Answer(tuning, tuning.table)
 
 
 def compare(command: Command) -> Answer:
     rivals = [rival.to_race() for rival in methods.rivals(command)]
-    with _many_runs(command) as (problem, keywords):
-        comparison = gd.compare(problem, rivals, **keywords)
+    with _many_runs(command) as (problem, how):
+        comparison = gd.compare(problem, rivals, **how)
     return Answer(comparison, comparison.table)
 
 
@@ -141,25 +140,5 @@ def _many_runs(command: Command) -> Iterator[tuple[Problem, dict[str, Any]]]:
     with cluster.connected(many.scheduler) as executor:
         problem, starts = sources.problem_and_starts(command)
         seeds = None if many.seeds is None else values.wholes(many.seeds, "--seeds")
-        how = _how(command, lambda: problem)
+        how = keywords.of(command, lambda: problem)
         yield problem, {"starts": starts, "seeds": seeds} | how | executor
-
-
-def _how(command: Command, problem: Callable[[], Problem]) -> dict[str, Any]:
-    """The keywords that mean the same in every verb. Only --until needs the problem."""
-    how = command.given(RunOptions)
-    for name in how.keys() & {"steps", "epochs"}:
-        how[name] = values.whole(how[name], flag(name))
-    if "batch_size" in how:
-        how["batch_size"] = values.wholes(how["batch_size"], "--batch-size")
-    if "until" in how:
-        how["until"] = condition(how["until"], problem())
-    if "batches" in how:
-        how["batches"] = _row_indices(how["batches"])
-    return how
-
-
-def _row_indices(path: str) -> np.ndarray:
-    from gdlab.tables import read_table
-
-    return read_table(path, header=0).frame.to_numpy()

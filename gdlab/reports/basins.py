@@ -5,6 +5,7 @@ from matplotlib.axes import Axes
 
 from gdlab.execute import Status
 from gdlab.summary import number
+from gdlab.verbs import naming
 from gdlab.verbs.sweep import Sweep
 from gdlab.views import maps
 
@@ -31,7 +32,7 @@ def basins(sweep: Sweep, ax: Axes, label: str | None) -> Axes:
     rounded = np.where(np.abs(minima) < near[pair] / 10, 0, minima)
     names = [f"to ({number(x, 3)}, {number(y, 3)})" for x, y in rounded]
     labels = [f"{job.problem.label(position)} at the start" for position in pair]
-    title = label or f"{job.problem.name}: {sweep.best.optimizer!r}"
+    title = label or f"{job.problem.name}: {naming.method(sweep.best.job)}"
     return maps.basins(ax, starts[:, pair], reached, status, minima, names, labels, title)
 
 

@@ -10,7 +10,7 @@ from gdlab.optimizers import Momentum, Optimizer, method_of
 from gdlab.reports.sweeps import axis_name
 from gdlab.reports.terrain import Terrain, is_scaled
 from gdlab.summary import count
-from gdlab.verbs import history
+from gdlab.verbs import history, naming
 from gdlab.views import style
 from gdlab.views.animation import early_and_late
 from gdlab.views.explorer import ExploredRun, Explorer
@@ -67,7 +67,7 @@ def around(
     ):  # A stand-in has no setting of the user's, so it opens at its best.
         own = min(range(runs), key=lambda run: _standing(outcomes[run]))
         chosen = [int(place) for place in np.unravel_index(own, shape)]
-    name, colour = optimizer.name, style.own_colour(repr(optimizer))
+    name, colour = naming.rule(outcomes[own].job), style.own_colour(repr(optimizer))
     trials = [
         _trial(outcome, steps + 1 if index == own else POINTS_IN_PAGE // runs, name, colour)
         for index, outcome in enumerate(outcomes)

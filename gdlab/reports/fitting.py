@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 
 from gdlab.problems.models import Model
 from gdlab.reports import runs
+from gdlab.verbs import naming
 from gdlab.verbs.fit import Fit
 from gdlab.verbs.run import Run
 from gdlab.views import fitting, style
@@ -54,6 +55,6 @@ def _fitting(run: Run, model: Model, fit: Fit | None, ax: Axes, label: str | Non
     left, right = style.replaced(ax, columns=2)
     steps, curves = run.path_steps[some], curves * unit + centre
     fitting.moving_curve(left, rows, feature(grid), steps, curves, labels, colour)
-    runs.path(right, [("", run)], label or repr(run.optimizer))
+    runs.path(right, [("", run)], label or naming.method(run.job))
     right.legend([], []).remove()  # The title names the one path, and half a figure has no room.
     return right

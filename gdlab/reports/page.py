@@ -8,6 +8,7 @@ from gdlab.execute import Job, Settings, Status
 from gdlab.optimizers import SGD
 from gdlab.reports import catalogue, explorer, pictures
 from gdlab.reports.minima import minimum_to_mark
+from gdlab.reports.sweeps import AXIS_NAMES
 from gdlab.summary import Summary
 from gdlab.verbs.calls import script
 from gdlab.verbs.compare import Comparison
@@ -15,7 +16,7 @@ from gdlab.verbs.explain import Explanation
 from gdlab.verbs.fit import Fit
 from gdlab.verbs.minimize import minimize
 from gdlab.verbs.result import Result
-from gdlab.verbs.run import Diagnosis, Run
+from gdlab.verbs.run import Run
 from gdlab.verbs.sweep import Sweep
 from gdlab.version import VERSION
 from gdlab.views import files
@@ -23,6 +24,12 @@ from gdlab.views.explorer import Explorer
 from gdlab.views.page import page
 
 PASSES_TO_DIAGNOSE = 300
+HEADINGS = AXIS_NAMES | {
+    "max_lr": "stable below rate",
+    "best_lr": "fastest rate",
+    "best_beta": "fastest momentum",
+}
+BOOKKEEPING = {"cause", "trials", "search", "tuning"}  # Codes, and counts of trial runs.
 
 
 def page_of(result: Result, command: str | None) -> str:
@@ -35,15 +42,32 @@ def page_of(result: Result, command: str | None) -> str:
         diagnosis=_diagnosis(result, run),
         pictures=[[files.picture(draw, look) for look in looks] for draw in figures],
         explorer=_explorer(result, run),
-        recipe=command or script(result.call()),
+        recipe=command or _recipe(result),
         version=VERSION,
     )
 
 
 def _in_words(result: Result) -> Summary:
-    """A diagnosis's facts are its cause's code and its count of trials, which are for programs."""
+    """The summary without what is for programs."""
     summary = result.summary()
-    return dataclasses.replace(summary, facts={}) if isinstance(result, Diagnosis) else summary
+    if isinstance(result, Fit):  # Its headings are the user's own names.
+        return summary
+    facts = {name: text for name, text in summary.facts.items() if name not in BOOKKEEPING}
+    tables = {
+        caption: table.drop(columns=list(BOOKKEEPING), errors="ignore").rename(columns=_heading)
+        for caption, table in summary.tables.items()
+    }
+    return dataclasses.replace(summary, facts=facts, tables=tables)
+
+
+def _heading(column: str) -> str:
+    return HEADINGS.get(column, column.replace("_", " "))
+
+
+def _recipe(result: Result) -> str:
+    """The Python call, with a table's file by its name alone."""
+    code, path = script(result.call()), result.prepared.path if isinstance(result, Fit) else None
+    return code.replace(repr(str(path)), repr(path.name)) if path else code
 
 
 def _diagnosis(result: Result, run: Run | None) -> Summary | None:

@@ -14,7 +14,7 @@ from gdlab.optimizers import method_of
 from gdlab.problems import Problem
 from gdlab.reports.minima import found_minimum, minimum_to_mark
 from gdlab.reports.terrain import ground_of
-from gdlab.verbs import history
+from gdlab.verbs import history, naming
 from gdlab.verbs.run import Run
 from gdlab.views import curves, landscape, surface
 from gdlab.views.animation import early_and_late
@@ -31,7 +31,7 @@ SCORING_WORK, SHARPNESS_WORK = 3e8, 2e7  # Points times the numbers computed for
 
 
 def figures(run: Run) -> dict[str, Draw]:
-    shared = together(lambda label: [(label or repr(run.optimizer), run)], run.problem)
+    shared = together(lambda label: [(label or naming.method(run.job), run)], run.problem)
     first = "path" if run.problem.layout.size <= 2 else "loss"
     return {first: shared[first]} | shared | {
         "iterates": functools.partial(_iterates, run),
@@ -109,7 +109,7 @@ def blew_up(outcome: Outcome) -> np.ndarray:
 
 def _iterates(run: Run, ax: Axes, label: str | None) -> Axes:
     """Each parameter by step; of many, those that move most."""
-    track, problem = _track(label or repr(run.optimizer), run), run.problem
+    track, problem = _track(label or naming.method(run.job), run), run.problem
     kept = max(track.telling, 2)
     steps, points = track.steps[:kept], track.points[:kept]
     if points.shape[1] == 1:
@@ -137,7 +137,7 @@ def _sharpness(run: Run, ax: Axes, label: str | None) -> Axes:
         # The edge falls as 1 / sharpness, so its formula also gives the sharpness for a rate.
         edge = float(curvature.edge(method, settings["lr"], settings.get("beta", 0)))
         name = "2 / lr" if method == "descent" else "edge of stability"
-    line = _curve(label or repr(run.optimizer), run, table, "sharpness")
+    line = _curve(label or naming.method(run.job), run, table, "sharpness")
     return curves.sharpness(ax, line, edge, name, run.problem.name)
 
 
@@ -145,7 +145,7 @@ def _by_leaf(run: Run, ax: Axes, label: str | None, column: str, what: str) -> A
     leaves, table = run.problem.layout.paths, run.leaf_norms
     steps = table["step"].to_numpy()[:: len(leaves)]
     norms = pd.DataFrame(table[column].to_numpy().reshape(-1, len(leaves)), steps, leaves)
-    title = f"{run.problem.name}: {label or repr(run.optimizer)}"
+    title = f"{run.problem.name}: {label or naming.method(run.job)}"
     return curves.by_layer(ax, norms, title, f"length of each leaf's {what}")
 
 

@@ -10,7 +10,8 @@ from gdlab.execute import Status
 from gdlab.reports import runs
 from gdlab.reports.basins import basins
 from gdlab.reports.theory import Theory
-from gdlab.summary import cell, count, number
+from gdlab.summary import cell, count
+from gdlab.verbs import naming
 from gdlab.verbs.sweep import Sweep
 from gdlab.views import maps, settings
 from gdlab.views.files import Draw
@@ -18,7 +19,6 @@ from gdlab.views.settings import Response
 
 MOST_RUNS = 8
 MOST_LINES = 6
-MOST_COORDINATES = 4
 REPEATS = ("start", "seed")
 AXIS_NAMES = {
     "lr": "learning rate",
@@ -132,7 +132,7 @@ class Grid:
         responses = []
         for group in np.unique(groups):
             rows = chosen[groups == group]
-            own = _joined(label, _setting_text(self.sweep, few, rows[0])) or job.optimizer.name
+            own = _joined(label, _setting_text(self.sweep, few, rows[0])) or naming.rule(job)
             x, rule = job.values(name, rows), repr(job.optimizer)
             responses.append(Response(x, values[rows], self.status[rows], own, rule))
         theory = Theory.of(self.outcome) if name == "lr" and "beta" not in job.axes else None
@@ -163,7 +163,7 @@ class Grid:
         return places[order == repeats // 2].drop_duplicates(kept).index.to_numpy()
 
     def _title(self, kept: list[str]) -> str:
-        parts = [self.job.optimizer.name] if len(kept) > 1 else []
+        parts = [naming.rule(self.job)] if len(kept) > 1 else []
         if repeats := [f"{name}s" for name in self.repeats if name not in kept]:
             parts.append(f"median over {' and '.join(repeats)}")
         if others := [name for name in self.settings if name not in kept]:
@@ -180,16 +180,15 @@ def _some_runs(sweep: Sweep) -> list[int]:
 
 def _labelled(sweep: Sweep, shown: list[int], label: str | None) -> runs.Labelled:
     names = [name for name, values in sweep.axes.items() if len(values) > 1]
-    texts = (_setting_text(sweep, names, index) or repr(sweep.optimizer) for index in shown)
+    texts = (_setting_text(sweep, names, index) or naming.method(sweep.job) for index in shown)
     return [(_joined(label, text), sweep[i]) for text, i in zip(texts, shown, strict=True)]
 
 
 def _setting_text(sweep: Sweep, names: list[str], index: int) -> str:
     def text(name: str) -> str:
         value = sweep.job.values(name, index)
-        if name == "start" and sweep.problem.layout.size <= MOST_COORDINATES:
-            point = ", ".join(number(each, 4) for each in sweep.job.start_table[value])
-            return f"({point})" if sweep.problem.layout.size > 1 else point
+        if name == "start":
+            return naming.start(sweep.job, value)
         if callable(value):
             return f"schedule {sweep.job.positions(name, index)}"
         return f"{value:.4g}" if isinstance(value, float) else cell(value)

@@ -33,7 +33,7 @@ class Terrain:
         if is_slow and problem.rows > SAMPLED_ROWS and (problem.rowwise or job.has_batches):
             note = f"{SAMPLED_ROWS:,} of {problem.rows:,} rows"
             chosen = np.random.default_rng(0).choice(problem.rows, SAMPLED_ROWS, replace=False)
-            problem = problem.on_rows(chosen).changed(validation=())
+            problem = problem.on_rows(chosen).changed(validation=()).frozen(job.settings.dtype)
             objective = job.objective_on(problem, problem.data)
         return cls(problem, objective, job.dtype, note)
 

@@ -15,7 +15,7 @@ from gdlab.execute.settings import whole
 from gdlab.optimizers import Optimizer
 from gdlab.problems import Problem
 from gdlab.summary import Summary, count, number
-from gdlab.verbs import history, walkthrough
+from gdlab.verbs import history, naming, walkthrough
 from gdlab.verbs.calling import checked_problem, partial_result
 from gdlab.verbs.calls import call
 from gdlab.verbs.result import Result
@@ -129,7 +129,7 @@ class Run(Result):
         if self.validation_loss is not None:
             facts["validation loss"] = number(self.validation_loss)
         facts["at"] = point_text(self.problem, self.outcome.x[0])
-        return Summary(headline + ".", facts)
+        return Summary(headline + ".", facts, notes=naming.notes(self.job))
 
     def call(self) -> str:
         if self.job.starts is None:
@@ -186,7 +186,7 @@ class Diagnosis(Result):
 
 
 def setting_facts(job: Job) -> dict[str, str]:
-    facts = {"problem": job.problem.name, "optimizer": repr(job.optimizer)}
+    facts = {"problem": job.problem.name, "optimizer": naming.method(job)}
     if job.has_batches and "batch_size" not in job.axes:
         facts["batches"] = f"{count(job.batch_sizes[0], 'row')} of {job.problem.rows:,}"
     return facts | {"precision": job.problem.layout.precision}

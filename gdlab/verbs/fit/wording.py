@@ -7,6 +7,7 @@ import pandas as pd
 
 from gdlab.execute import Status
 from gdlab.summary import Summary, count, number
+from gdlab.verbs import naming
 from gdlab.verbs.fit import starts
 from gdlab.verbs.fit.curves import FormulaModel
 from gdlab.verbs.fit.preparation import is_synthetic
@@ -64,7 +65,7 @@ def _facts(fit: "Fit") -> dict[str, str]:
         facts["classes"] = _listed(fit.classes)
     size = fit.run.settings.batch_size
     batches = f", batches of {size:,}" if size else ""
-    return facts | {"optimizer": f"{fit.optimizer!r}{batches}, {fit.run.dtype}"}
+    return facts | {"optimizer": f"{naming.method(fit.run.job)}{batches}, {fit.run.dtype}"}
 
 
 def _tables(fit: "Fit") -> dict[str, pd.DataFrame]:
