@@ -1,10 +1,14 @@
 """Fit a model to a table, by descent."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
-from gdlab.execute import Settings
+from numpy.typing import ArrayLike, DTypeLike
+
+from gdlab.optimizers import AnyOptimizer
 from gdlab.problems.models import Model
+from gdlab.verbs.calling import settings_in, verb
 from gdlab.verbs.fit import starts
 from gdlab.verbs.fit.pilots import with_pilots
 from gdlab.verbs.fit.preparation import Options, prepare
@@ -17,12 +21,13 @@ if TYPE_CHECKING:
 __all__ = ["Fit", "fit", "table_problem"]
 
 
+@verb
 def fit(
     table: "Source",
     target: str,
     features: str | Iterable[str] | None = None,
     model: str = "linear",
-    optimizer: Any = None,
+    optimizer: AnyOptimizer | None = None,
     scale: bool = True,
     intercept: bool = True,
     l2: float = 0,
@@ -39,15 +44,49 @@ def fit(
     exclude: str | Iterable[str] = (),
     categorical: str | Iterable[str] | None = None,
     sep: str | None = None,
-    **settings: Any,
+    steps: int | None = None,
+    epochs: float | None = None,
+    tol: float | None = None,
+    target_loss: float | None = None,
+    until: Callable[[Any], Any] | None = None,
+    early_stop: bool = True,
+    batch_size: int | None = None,
+    seed: int = 0,
+    batches: ArrayLike | None = None,
+    record_every: int | None = None,
+    record_path: bool = False,
+    sharpness: bool = False,
+    leaf_norms: bool = False,
+    dtype: DTypeLike | None = None,
+    executor: Executor | None = None,
 ) -> Fit:
     """Predict `target` from `features`, or from every usable column of a file or DataFrame.
 
-    `model` is "linear", "logistic", "mlp", or a formula over columns and parameters. `holdout` is
-    the share of rows kept out of training, to score. `weights` names a column of row weights.
-    `fixed` holds parameters at values, and `start` may name only some of the others. `exclude`
-    leaves columns out, and `categorical` reads them as categories. `**settings` are as in
-    `minimize`. The result has `coefficients`, `stderr` and `intervals()`.
+    Args:
+        table: A file, a DataFrame, a dict of columns or a list of rows.
+        target: The column to predict.
+        features: The columns to predict it from.
+        model: "linear", "logistic", "mlp", or a formula over columns and parameters.
+        optimizer: One of gdlab's, or a ready-made one of Optax's. By default gdlab picks one.
+        scale: Descend on standardised columns. Coefficients are in the table's units either way.
+        intercept: Fit one, in a linear or logistic model.
+        l2: The penalty on the weights.
+        start: Where the parameters begin. A dict may name only some of them.
+        holdout: The share of rows to keep out of training, and score.
+        missing: Further marks for no value.
+        decimal: The decimal mark, "." or ",".
+        sheet: A workbook's sheet, by name or from 0.
+        header: The line of the column names, from 1, or 0 for none.
+        hidden: The widths of a network's layers.
+        weights: A column of row weights.
+        fixed: Parameters to hold, with their values.
+        exclude: Columns to leave out.
+        categorical: Columns to read as categories, the target too.
+        sep: What separates a text file's cells.
+        {settings}
+
+    Returns:
+        A `Fit`, with `coefficients`, `stderr`, `intervals()` and `predict`.
 
     >>> fit("ventas.csv", target="monto", features=["unidades", "satisfaccion"]).coefficients
     """
@@ -55,7 +94,7 @@ def fit(
         features, model, scale, intercept, l2, start, holdout,
         missing, decimal, sheet, header, hidden, weights, fixed, exclude, categorical, sep,
     )  # fmt: skip
-    asked = Settings.of(settings)
+    asked = settings_in(locals())
     prepared = prepare(table, target, options, asked.seed)
     problem, settled = prepared.problem, asked
     if start is not None or optimizer is None:

@@ -5,12 +5,24 @@ from numbers import Real
 from statistics import NormalDist
 
 import numpy as np
+import pandas as pd
 
 from gdlab.errors import InputError
 
 NORMAL_FROM = 1e8  # Degrees of freedom, from which the two distributions agree to 8 digits.
 NODES = 48
 MOST_STEPS = 100
+
+Estimates = pd.Series | pd.DataFrame | None
+
+
+def intervals(
+    values: Estimates, errors: Estimates, level: float, freedom: float
+) -> pd.DataFrame | None:
+    width = half_width(level, freedom)
+    if values is None or errors is None:
+        return None
+    return pd.concat({"low": values - width * errors, "high": values + width * errors}, axis=1)
 
 
 def half_width(level: float, freedom: float) -> float:

@@ -7,7 +7,6 @@ import jax
 import numpy as np
 import pandas as pd
 
-from gdlab import tables
 from gdlab.core.arrays import Rows
 from gdlab.execute import Settings, Status
 from gdlab.problems.models import LinearModel, Model, Network
@@ -16,12 +15,13 @@ from gdlab.verbs.calls import call
 from gdlab.verbs.fit import combinations, optimum, quantiles, scores, starts, uncertainty, wording
 from gdlab.verbs.fit.coefficients import CoefficientMap
 from gdlab.verbs.fit.curves import FormulaModel
+from gdlab.verbs.fit.prediction import Predicting, Predictor
 from gdlab.verbs.fit.preparation import Prepared
 from gdlab.verbs.result import Result
 from gdlab.verbs.run import Run
 
 
-class Fit(Result):
+class Fit(Predicting, Result):
     """The coefficients, how well they fit, what was left out, and the run that found them."""
 
     fields = (
@@ -46,6 +46,11 @@ class Fit(Result):
         self.rows_held_out = len(self.problem.validation[1]) if self.problem.validation else 0
         self.rows_used = self.problem.rows + self.rows_held_out
         self._parameters = jax.tree.map(lambda leaf: np.asarray(leaf, float), run.x)
+        reading = {name: getattr(prepared.options, name) for name in ("missing", "decimal", "sep")}
+        self.predictor = Predictor(
+            prepared.encoding, reading, self.problem, self._parameters, prepared.centre,
+            prepared.unit,
+        )  # fmt: skip
         trained = self._scores(self.problem.data)
         self.r2, self.rmse = trained.get("r2"), trained.get("rmse")
         self.accuracy, self.log_loss = trained.get("accuracy"), trained.get("log_loss")
@@ -70,10 +75,12 @@ class Fit(Result):
 
     def intervals(self, level: float = 0.95) -> pd.DataFrame | None:
         """Confidence intervals, whose `low` and `high` are each indexed like `coefficients`."""
-        width, values, errors = self._half_width(level), self.coefficients, self.stderr
-        if values is None or errors is None:
-            return None
-        return pd.concat({"low": values - width * errors, "high": values + width * errors}, axis=1)
+        return quantiles.intervals(self.coefficients, self.stderr, level, self.freedom)
+
+    @property
+    def freedom(self) -> float:
+        """The degrees of freedom of the intervals. Infinite ones give the normal distribution."""
+        return (self._covariance.freedom if self._covariance else 0) or np.inf
 
     @property
     def undetermined(self) -> list[str]:
@@ -171,33 +178,6 @@ class Fit(Result):
         rows = [(name, d.count, d.examples) for name, d in self.prepared.dropped.items()]
         return pd.DataFrame(rows, columns=["column", "rows", "examples"])
 
-    def predict(self, table: Any, **reading: Any) -> np.ndarray:
-        """A value or a class for each row, in order; NaN or None where a row cannot be used.
-
-        `missing`, `decimal` and `sep` are as in training, unless given with `sheet` and `header`.
-        """
-        return self._predictions(self._read(table, reading)).prediction.to_numpy(copy=True)
-
-    def prediction_table(self, table: Any, **reading: Any) -> pd.DataFrame:
-        """The rows, with `prediction`, any classes' probabilities, and the `problem` if any."""
-        rows = self._read(table, reading)
-        added = self._predictions(rows)
-        old_names: dict[str, str] = {}
-        for name in added.columns.intersection(rows.columns):
-            old_names[name] = name
-            while old_names[name] in rows.columns:
-                old_names[name] += " (input)"
-        return pd.concat([rows.frame.rename(columns=old_names), added], axis=1)
-
-    def outputs(self, X: np.ndarray) -> np.ndarray:
-        """Values, or a probability for each class, for encoded rows in the table's units."""
-        X, scaling = np.asarray(X, float), self.problem.scaling
-        with np.errstate(over="ignore", invalid="ignore"):
-            raw = scores.outputs(self.problem, self._parameters, scaling.apply(X) if scaling else X)
-            if self.classes is None:
-                return raw * self.prepared.unit + self.prepared.centre
-            return np.exp(scores.log_probabilities(raw))
-
     def band(self, X: np.ndarray, level: float = 0.95) -> np.ndarray | None:
         """The confidence interval of `outputs(X)`, low then high; of two classes, the second's."""
         if self.why_no_errors or not self._covariance or len(self.classes or ()) > 2:
@@ -207,7 +187,7 @@ class Fit(Result):
         with np.errstate(all="ignore"):
             errors = self._covariance.errors(uncertainty.slopes(self.problem, self._parameters, X))
             ends = scores.outputs(self.problem, self._parameters, X) + np.outer(
-                [-1, 1], self._half_width(level) * errors
+                [-1, 1], quantiles.half_width(level, self.freedom) * errors
             )
             if self.classes is None:
                 return ends * self.prepared.unit + self.prepared.centre
@@ -256,31 +236,5 @@ class Fit(Result):
             return None
         return uncertainty.covariance(problem, self._parameters, self.prepared.mean_weight)
 
-    def _half_width(self, level: float) -> float:
-        freedom = self._covariance.freedom if self._covariance else 0
-        return quantiles.half_width(level, freedom or np.inf)
-
     def _scores(self, rows: Any) -> dict[str, float]:
         return scores.scores(self.problem, self._parameters, rows, self.prepared.unit)
-
-    def _read(self, table: Any, reading: dict[str, Any]) -> tables.Table:
-        options = self.prepared.options
-        inherited = {"missing": options.missing, "decimal": options.decimal, "sep": options.sep}
-        return tables.read_table(table, **inherited | reading)
-
-    def _predictions(self, rows: tables.Table) -> pd.DataFrame:
-        encoded = self.prepared.encoding.apply(rows)
-        outputs = self.outputs(encoded.X)
-        problems = np.full(len(outputs), "", object)
-        problems[~np.isfinite(outputs.reshape(len(outputs), -1)).all(axis=1)] = wording.NO_VALUE
-        problems[list(encoded.problems)] = list(encoded.problems.values())
-        has_none = problems != ""
-        outputs[has_none] = np.nan
-        if self.classes is None:
-            return pd.DataFrame({"prediction": outputs, "problem": problems})
-        labels = pd.Series(self.classes, dtype=object).to_numpy()[outputs.argmax(axis=1)]
-        labels[has_none] = None
-        prediction = pd.Series(labels, dtype=object)
-        chances = {f"probability[{c}]": outputs[:, k] for k, c in enumerate(self.classes)}
-        prediction = prediction if has_none.any() else prediction.infer_objects()
-        return pd.DataFrame({"prediction": prediction, **chances, "problem": problems})
