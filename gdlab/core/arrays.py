@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -36,9 +37,9 @@ def as_rows(data: Any, what: str) -> Rows:
     except ValueError as error:
         raise InputError(f"`{what}` has rows of unequal lengths.") from error
     arrays = jax.tree.leaves(rows)
-    if any(array.ndim == 0 or array.dtype.kind not in "biufcV" for array in arrays):
+    if any(not array.shape or array.dtype.kind not in "biufcV" for array in arrays):
         raise InputError(f"`{what}` must hold arrays of numbers, with a row for each example.")
-    lengths = [len(array) for array in arrays]
+    lengths = [array.shape[0] for array in arrays]
     if len(set(lengths)) > 1:
         listed = " and ".join(map(str, lengths))
         raise InputError(f"The arrays in `{what}` have unequal lengths: {listed} rows.")
@@ -48,10 +49,19 @@ def as_rows(data: Any, what: str) -> Rows:
 
 
 def count_rows(rows: Rows) -> int:
-    return len(jax.tree.leaves(rows)[0]) if rows else 0
+    return jax.tree.leaves(rows)[0].shape[0] if rows else 0
 
 
-def cast(rows: Rows, bits: Sequence[int]) -> Rows:
+def is_on_disk(array: Any) -> bool:
+    """A memmap, or anything else that reads rows when indexed, as HDF5's and Zarr's arrays do."""
+    is_in_memory = any(hasattr(array, name) for name in ("__dlpack__", "to_numpy", "toarray"))
+    is_lazy = isinstance(getattr(array, "dtype", None), np.dtype) and bool(np.shape(array))
+    return isinstance(array, np.memmap) or (
+        is_lazy and not is_in_memory and not isinstance(array, jax.Array)
+    )
+
+
+def cast(rows: Any, bits: Sequence[int]) -> Any:
     """The rows for parameters of these widths: floats are no narrower than all, nor wider.
 
     Parameters of half precision narrow them only to float32, as JAX itself would.
@@ -64,7 +74,7 @@ def cast(rows: Rows, bits: Sequence[int]) -> Rows:
             if (width := min(max(own, bits[0]), max(bits[-1], 32))) != own:
                 target = np.dtype(f"complex{2 * width}" if target.kind == "c" else f"float{width}")
         # A slice is a new object, for which JAX has cached no conversion.
-        return array.astype(jax.dtypes.canonicalize_dtype(target), copy=False)[:]
+        return array.astype(jax.dtypes.canonicalize_dtype(target), copy=False)[...]
 
     return jax.tree.map(convert, rows)
 
@@ -75,6 +85,12 @@ def needs_64_bits(array: np.ndarray) -> bool:
         return False
     limits = np.iinfo(np.int32 if array.dtype.kind == "i" else np.uint32)
     return bool(array.min() < limits.min or array.max() > limits.max)
+
+
+def memory_size() -> int:
+    """This machine's, in bytes."""
+    has_size = hasattr(os, "sysconf")
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if has_size else 2**35
 
 
 def on_device(tree: Any) -> Any:
@@ -102,4 +118,4 @@ def _is_list(node: Any) -> bool:
 
 
 def _as_array(leaf: Any) -> Any:
-    return leaf if isinstance(leaf, jax.core.Tracer) else np.asarray(leaf)
+    return leaf if isinstance(leaf, jax.core.Tracer) or is_on_disk(leaf) else np.asarray(leaf)

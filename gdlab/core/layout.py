@@ -10,10 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gdlab.core import nnx
 from gdlab.errors import InputError
 from gdlab.optimizers.vectors import Tree, numbers_in, to_leaves, to_vector
 
 
+@jax.tree_util.register_static
 class Layout:
     """The floating-point and complex leaves are trained. Every other leaf stays fixed.
 
@@ -84,6 +86,7 @@ class Layout:
 
     def flatten(self, parameters: Any) -> Any:
         """The vector for parameters of this layout; a plain list of all the numbers will do."""
+        parameters = nnx.split(parameters)[0] if nnx.holds_modules(parameters) else parameters
         leaves, treedef = jax.tree.flatten(_with_arrays(parameters, np.dtype(float)))
         if len(leaves) == len(self.fixed):
             if self.treedef != treedef and isinstance(parameters, dict):
@@ -93,9 +96,8 @@ class Layout:
             raise InputError(f"A start must hold numbers, not {parameters!r:.60}.")
         if not any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
             leaves = [np.asarray(leaf) for leaf in leaves]
-        if [
-            np.shape(leaf) for leaf in leaves
-        ] == self.shapes:  # A real number suits a complex leaf.
+        if [np.shape(leaf) for leaf in leaves] == self.shapes:
+            # A real number suits a complex leaf.
             pairs = zip(leaves, self.dtypes, strict=True)
             leaves = [leaf + 0j if dtype.kind == "c" else leaf for leaf, dtype in pairs]
         vector = to_vector(leaves, float)

@@ -7,12 +7,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from gdlab.core.arrays import Rows, cast, count_rows, on_device, precision
+from gdlab.core.convention import TracedLoss
 from gdlab.core.layout import Layout
 from gdlab.core.problem import Problem
 from gdlab.optimizers.vectors import Tree
-from gdlab.tracing.traces import Traced, with_given_gradient
+from gdlab.tracing.traces import with_given_gradient
 
 BLOCK_FOOTPRINT = 2**18  # Numbers computed for one block of rows: about the size of a cache.
 BLOCKED_FROM = 2**22  # Where gdlab's own models are taken a block at a time.
@@ -27,8 +29,8 @@ class Objective:
     `loss` takes a batch of `size` rows, and `last_loss` those that are left over.
     """
 
-    loss: Traced
-    last_loss: Traced | None
+    loss: TracedLoss
+    last_loss: TracedLoss | None
     rows: Rows
     layout: Layout = dataclasses.field(metadata={"static": True})
     size: int = dataclasses.field(metadata={"static": True})
@@ -51,11 +53,39 @@ class Objective:
         return self.at(self.layout.split(x))
 
     def at(self, params: Tree) -> jax.Array:
-        if self._batches == 1 and self.last_loss is None:
+        if self._is_one_batch:
             return self.loss(params, self.rows)
         # So that the gradient too needs the memory of one block alone.
-        value, both = (functools.partial(_mean, way) for way in (lambda f: f, jax.value_and_grad))
+        value, both = (
+            functools.partial(_mean, TracedLoss.__call__, way) for way in (_as_is, jax.value_and_grad)
+        )
         return with_given_gradient(value, both, params, self)
+
+    def metrics(self, params: Tree) -> dict[str, jax.Array]:
+        """The mean of each over the rows, with the loss among them."""
+        if self._is_one_batch:
+            return self.loss.metrics(params, self.rows)
+        return _mean(TracedLoss.metrics, _as_is, params, self)
+
+    def with_state(self, model_state: list[Any]) -> "Objective":
+        def changed(loss: Any) -> Any:
+            return loss and dataclasses.replace(loss, model_state=model_state)
+
+        return dataclasses.replace(self, loss=changed(self.loss), last_loss=changed(self.last_loss))
+
+    def sample(self, count: int) -> "Objective":
+        """On a fixed choice of about this many rows, in whole batches; itself if it has few more.
+
+        It needs no new trace, so rows that are taken as one batch cannot be sampled.
+        """
+        rows = count_rows(self.rows)
+        if rows <= 2 * max(count, self.size):
+            return self
+        count = max(1, round(count / self.size)) * self.size
+        chosen = np.random.default_rng(0).choice(rows, count, replace=False)
+        with precision(self.layout.dtype):
+            some = on_device(jax.tree.map(lambda a: np.asarray(a)[chosen], self.rows))
+        return dataclasses.replace(self, rows=some, last_loss=None)
 
     @property
     def footprint(self) -> int:
@@ -72,6 +102,10 @@ class Objective:
         return self.loss.graph.work * self._batches + self.numbers_read
 
     @property
+    def _is_one_batch(self) -> bool:
+        return self._batches == 1 and self.last_loss is None
+
+    @property
     def _batches(self) -> int:
         return count_rows(self.rows) // self.size if self.size else 1
 
@@ -80,31 +114,42 @@ class Objective:
         return min(self._batches, max(1, BLOCK_FOOTPRINT // self.loss.graph.footprint))
 
 
-def _mean(way: Callable[..., Any], params: Tree, objective: Objective) -> Any:
-    """The mean over rows of `way(loss)`, a block of whole batches at a time."""
+def _as_is(function: Callable[..., Any]) -> Callable[..., Any]:
+    return function
+
+
+def _mean(
+    measure: Callable[..., Any], way: Callable[..., Any], params: Tree, objective: Objective
+) -> Any:
+    """`way` of the mean of `measure(loss, params, batch)`, a block of whole batches at a time."""
     rows, size, batches = objective.rows, objective.size, objective._batches
     count, at_once = count_rows(rows), objective._batches_in_block
+    of_batch = functools.partial(measure, objective.loss)
 
-    def block_loss(params: Tree, index: Any) -> jax.Array:
+    def of_block(params: Tree, index: Any) -> Any:
         # The last block steps back to fit, and gives no weight to the batches that it repeats.
         first = jnp.minimum(index * at_once, batches - at_once)
         block = jax.tree.map(
             lambda a: jax.lax.dynamic_slice_in_dim(a, first * size, at_once * size), rows
         )
         if at_once == 1:
-            return objective.loss(params, block) * (size / count)
+            return _times(of_batch(params, block), size / count)
         block = jax.tree.map(lambda a: a.reshape(at_once, size, *a.shape[1:]), block)
-        losses = jax.vmap(objective.loss, (None, 0))(params, block)
+        values = jax.vmap(of_batch, (None, 0))(params, block)
         is_new = first + jnp.arange(at_once) >= index * at_once
-        return jnp.sum(jnp.where(is_new, losses, 0)) * (size / count)
+        return _times(jax.tree.map(lambda a: jnp.where(is_new, a, 0).sum(), values), size / count)
 
     def add(total: Any, part: Any) -> Any:
         return jax.tree.map(jnp.add, total, part)
 
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(way(block_loss), params, 0))
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(way(of_block), params, 0))
     blocks = -(-batches // at_once)
-    total = jax.lax.fori_loop(0, blocks, lambda i, t: add(t, way(block_loss)(params, i)), blank)
+    total = jax.lax.fori_loop(0, blocks, lambda i, t: add(t, way(of_block)(params, i)), blank)
     if (last_loss := objective.last_loss) is None:
         return total
     last_rows, share = jax.tree.map(lambda a: a[batches * size :], rows), count % size / count
-    return add(total, way(lambda params: last_loss(params, last_rows) * share)(params))
+    return add(total, way(lambda p: _times(measure(last_loss, p, last_rows), share))(params))
+
+
+def _times(tree: Any, share: float) -> Any:
+    return jax.tree.map(lambda value: value * share, tree)

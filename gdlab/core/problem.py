@@ -2,43 +2,51 @@
 
 import contextlib
 import copy
-import dataclasses
 import functools
-import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from gdlab.core.arrays import Rows, as_rows, count_rows, needs_64_bits, precision, private_copy
+from gdlab.core import nnx
+from gdlab.core.arrays import (
+    Rows,
+    cast,
+    count_rows,
+    memory_size,
+    needs_64_bits,
+    precision,
+    private_copy,
+)
+from gdlab.core.bounds import Bounds
+from gdlab.core.convention import Convention, Extras, TracedLoss
 from gdlab.core.layout import Layout
+from gdlab.core.model_state import refusestate_in
+from gdlab.core.streams import BatchFunction, DiskArrays, checked_rows, rows_and_stream
 from gdlab.errors import InputError
 from gdlab.memo import once
 from gdlab.optimizers.vectors import Tree
-from gdlab.tracing import Snapshot, Traced, pinned, recipe_of, trace, untraceable
+from gdlab.tracing import Snapshot, Traced, pinned, recipe_of, trace
 
 STARTS_WORTH_VECTORISING = 32
 MOST_NUMBERS_WRITTEN = 24
-RUNNING_STATISTICS = (
-    "Running statistics, as in batch normalisation, are not parameters, and gdlab does not carry "
-    "them between steps. Start from the parameters alone, normalise with each batch's own "
-    "statistics, and return only the loss. In Flax: x0=variables['params'], and "
-    "`logits, _ = model.apply({**variables, 'params': params}, X, mutable=['batch_stats'])`."
-)
 
 
 class Problem:
     """Something to minimise.
 
     Args:
-        loss: `loss(params)` returns a scalar. With `data=(X, y)`, `loss(params, X, y)` returns the
-            mean over the rows that it is given. A parameter named `key` gets a fresh random key
-            each step; if `key` has a default, scoring leaves it out.
-        x0: A number, an array, any pytree, or a function `init(key)`.
-        data: Arrays with a row for each example.
+        loss: `loss(params)` returns a scalar, or that and a dict of metrics. With `data=(X, y)`,
+            `loss(params, X, y)` returns the mean over the rows that it is given. A parameter
+            named `key` gets a fresh random key each step; if it has a default, scoring leaves it
+            out. One named `train` is true in steps and false in scoring.
+        x0: A number, an array, any pytree, a Flax NNX module, or a function `init(key)`.
+        data: Arrays with a row for each example, in memory or on disk; or `batch(seed, step)`.
         validation: Rows like those of `data`, which are only scored.
+        model_state: What the model carries untrained, such as running statistics. The loss takes
+            it as `model_state`, and returns the new one among its metrics, under that name.
+        bounds: `(low, high)`: each a number, None, or a tree like `x0`.
         name: The problem's name in summaries and figures.
         names: A name for each parameter.
         optimum: The parameters at the minimum, if you know them.
@@ -49,6 +57,7 @@ class Problem:
     quadratic = False  # The Hessian is the same everywhere, and has no negative eigenvalue.
     rowwise = False  # The loss is known to be a mean over rows, so it can be taken in any blocks.
     owns_data = False  # No edit of the user's can reach its rows.
+    loss_keywords: Mapping[str, Any] = {}  # What gdlab's own losses are called with.
     _drawn: dict[int, np.ndarray] | None = None
     source: str | None = None  # The Python call that makes it, where gdlab knows one.
 
@@ -59,6 +68,8 @@ class Problem:
         data: Any = None,
         validation: Any = None,
         *,
+        model_state: Any = None,
+        bounds: tuple[Any, Any] | None = None,
         name: str | None = None,
         names: Sequence[str] | None = None,
         optimum: Any = None,
@@ -67,16 +78,30 @@ class Problem:
             raise InputError("The loss must be a function. For a typed one, use gd.formula(...).")
         self.loss, self.x0, self.names, self._optimum = loss, x0, names, optimum
         self.name = name or getattr(loss, "__name__", "loss").replace("<lambda>", "loss")
-        self.data, self.validation = as_rows(data, "data"), as_rows(validation, "validation")
+        # Where there is a stream, `data` holds a sample of its rows.
+        self.data, self.stream = rows_and_stream(data)
+        self.validation = _in_memory(validation)
         if self.validation and _row_shapes(self.validation) != _row_shapes(self.data):
             raise InputError("`validation` must hold arrays with the same columns as `data`.")
         # A module is callable too, but is a tree of parameters.
         self.has_random_start = callable(x0) and not any(
             hasattr(leaf, "dtype") for leaf in jax.tree.leaves(x0)
         )
-        self._first_start = x0(jax.random.key(0)) if self.has_random_start else x0
-        self.layout = self._own_layout = Layout(self._first_start)
-        self._convention = Convention.of(loss)
+        self._first_start = params = x0(jax.random.key(0)) if self.has_random_start else x0
+        graph = nnx.Graph(params) if nnx.holds_modules(params) else None
+        if graph and model_state is not None:
+            raise InputError("An NNX module holds its own state, so it takes no `model_state`.")
+        if graph:
+            params, model_state = nnx.split(params)
+        refusestate_in(params)
+        self.layout = self._own_layout = Layout(params)
+        self.bounds = None if bounds is None else Bounds.of(bounds, self.layout)
+        function = getattr(loss, "subject", None) or loss
+        self._convention = Convention(
+            function, len(self.data), model_state, graph, self.loss_keywords
+        )
+        self.state_layout = self._convention.state_layout
+        self.state_arrays = self.state_layout.arrays(model_state)
 
     def __repr__(self) -> str:
         rows = f", {self.rows:,} rows" if self.data else ""
@@ -89,11 +114,33 @@ class Problem:
 
     @property
     def rows(self) -> int:
-        return count_rows(self.data)
+        return self.stream.rows if self.stream else count_rows(self.data)
 
     @property
     def takes_key(self) -> bool:
         return self._convention.takes_key
+
+    @property
+    def has_modes(self) -> bool:
+        """Whether a step's loss may differ from the score, even on all rows and with no key."""
+        return self._convention.has_modes or bool(self.state_arrays)
+
+    @property
+    def model_state(self) -> Any:
+        return self.state_layout.tree(self.state_arrays)
+
+    @property
+    def leaf_bounds(self) -> Bounds | None:
+        return self.bounds and Bounds(*map(self.layout.split, self.bounds))
+
+    def parameters(self, x: Any, state_arrays: list[Any] | None = None) -> Any:
+        """The user's form of these coordinates. An NNX module gets this state, or the first."""
+        return self.model(self.layout.split(x), state_arrays)
+
+    def model(self, params: Tree, state_arrays: list[Any] | None = None) -> Any:
+        """The same, from the trained leaves."""
+        state = self.state_arrays if state_arrays is None else state_arrays
+        return self._convention.model(self.layout.merge(params), state)
 
     def label(self, position: int) -> str:
         """The user's name for one coordinate."""
@@ -111,6 +158,19 @@ class Problem:
             drawn.update(zip(new, self._draw(new), strict=True))
         return np.array([drawn[seed] for seed in seeds])
 
+    def first_states(self, seeds: Sequence[int] | np.ndarray) -> list[np.ndarray]:
+        """The model's state for each seed, a row each. `init` draws that of an NNX module."""
+        states = [self.state_arrays] * len(seeds)
+        if self.has_random_start and self.state_arrays and self._convention.graph:
+            states = [self.state_in(self.start(int(seed))) for seed in seeds]
+        with precision(self.layout.dtype):
+            return cast([np.stack(each) for each in zip(*states, strict=True)], self.layout.bits)
+
+    def state_in(self, start: Any) -> list[np.ndarray]:
+        """The model's state that goes with a start."""
+        is_module = self._convention.graph and nnx.holds_modules(start)
+        return self.state_layout.arrays(nnx.split(start)[1]) if is_module else self.state_arrays
+
     def _draw(self, seeds: list[int]) -> Iterable[np.ndarray]:
         flatten = self.layout.flatten
         if self.has_random_start and len(seeds) > STARTS_WORTH_VECTORISING:
@@ -124,15 +184,32 @@ class Problem:
 
     def starting_at(self, x0: Any) -> Self:
         """The same problem from another start."""
-        point = self.layout.flatten(x0)
-        start, source = self._own_layout.unflatten(point), None
+        point, state, source = self.layout.flatten(x0), self.state_in(x0), None
+        start = self._convention.model(self._own_layout.unflatten(point), state)
         if self.source and isinstance(point, np.ndarray) and len(point) <= MOST_NUMBERS_WRITTEN:
             source = f"{self.source}.starting_at({point.tolist()})"
-        return self.changed(x0=start, _first_start=start, has_random_start=False, source=source)
+        return self.changed(
+            x0=start, _first_start=start, has_random_start=False, source=source, state_arrays=state
+        )
 
     def on_rows(self, kept: np.ndarray) -> Self:
-        """The same problem on some of its rows."""
-        return self.changed(data=jax.tree.map(lambda array: array[kept], self.data), source=None)
+        """The same problem on some of its rows, in memory."""
+        if isinstance(self.stream, DiskArrays):
+            data = self.stream.read(np.flatnonzero(kept) if kept.dtype == bool else kept)
+        else:
+            data = jax.tree.map(lambda array: array[kept], self.data)
+        return self.changed(data=data, stream=None, source=None)
+
+    def in_memory(self, reason: str) -> Self:
+        """The same problem with any rows on disk read in, if they fit."""
+        if not isinstance(self.stream, DiskArrays):
+            return self
+        if self.stream.bytes > memory_size() / 4:
+            raise InputError(f"The data take {self.stream.bytes / 1e9:.1f} GB. {reason}")
+        rows = jax.tree.map(private_copy, self.stream.between(0, self.rows))
+        loaded = self.changed(data=rows, stream=None)
+        vars(loaded).pop("_has_wide_integers", None)
+        return loaded
 
     def changed(self, **attributes: Any) -> Self:
         changed = copy.copy(self)
@@ -145,7 +222,13 @@ class Problem:
 
     def loss_at(self, params: Tree, rows: Rows, key: jax.Array | None = None) -> jax.Array:
         """The loss at these trained leaves. Without a key, it is the score: never random."""
-        return self._convention.call(self.loss, self.layout, params, rows, key)
+        state, train = cast(self.state_arrays, self.layout.bits), key is not None
+        return self._convention.call(self.loss, self.layout, train, params, rows, key, state)[0]
+
+    def training_loss(
+        self, params: Tree, rows: Rows, key: jax.Array | None, model_state: list[Any]
+    ) -> tuple[jax.Array, Extras]:
+        return self._convention.call(self.loss, self.layout, True, params, rows, key, model_state)
 
     def evaluate(self, x: jax.Array, rows: Rows, key: jax.Array | None = None) -> jax.Array:
         """The same, at a point's coordinates."""
@@ -164,12 +247,16 @@ class Problem:
         assert isinstance(self.loss, Snapshot), "Only a frozen problem has one."
         return self.loss
 
-    def traced(self, rows: Rows, count: int, with_key: bool = False) -> Traced:
-        """A frozen problem's loss on `count` such rows, as `f(leaves, rows, key)`."""
-        arrays, structure = jax.tree.flatten(rows)
-        forms = tuple(((count, *array.shape[1:]), array.dtype) for array in arrays)
-        signature = self._convention, self.layout, structure, forms, with_key
-        return self.snapshot.trace(signature, functools.partial(_trace, *signature))
+    def traced(self, rows: Rows, count: int, train: bool = False) -> TracedLoss:
+        """A frozen problem's loss on `count` such rows: its score, or with `train` a step's."""
+        state = cast(self.state_arrays, self.layout.bits)
+        arrays, structure = jax.tree.flatten((rows, state))
+        shapes = [(count, *a.shape[1:]) for a in jax.tree.leaves(rows)] + [a.shape for a in state]
+        forms = tuple(zip(shapes, (array.dtype for array in arrays), strict=True))
+        train = train and (self.has_modes or self.takes_key)
+        signature = self._convention, self.layout, structure, forms, train
+        function = self.snapshot.trace(signature, functools.partial(_trace, *signature))
+        return TracedLoss(function, state)
 
     def _copied(self) -> Self:
         frozen = self.changed(loss=Snapshot(self.loss, "The loss"), owns_data=True, _drawn={})
@@ -179,9 +266,9 @@ class Problem:
         if self.has_random_start:
             frozen.x0 = pinned(self.x0)[0]
         else:
-            frozen.x0 = frozen._first_start = self._own_layout.unflatten(
-                self.layout.flatten(self.x0)
-            )
+            copied = self.starting_at(self.x0)
+            frozen.x0 = frozen._first_start = copied.x0
+            frozen.state_arrays = copied.state_arrays
         vars(frozen).pop("_has_wide_integers", None)
         return frozen
 
@@ -193,64 +280,25 @@ class Problem:
         return any(map(needs_64_bits, read))
 
 
-@dataclasses.dataclass(frozen=True)
-class Convention:
-    """How a loss is to be called, from its signature."""
-
-    takes_key: bool = False
-    needs_key: bool = False
-
-    @classmethod
-    def of(cls, loss: Callable[..., Any]) -> "Convention":
-        try:
-            parameters = inspect.signature(getattr(loss, "subject", None) or loss).parameters
-        except ValueError:  # A compiled function may have no signature.
-            return cls()
-        key = parameters.get("key")
-        return cls(key is not None, key is not None and key.default is key.empty)
-
-    def call(self, loss: Any, layout: Layout, params: Tree, rows: Rows, key: Any) -> jax.Array:
-        if key is None and self.needs_key:
-            key = jax.random.key(0)
-        keywords = {"key": key} if self.takes_key and key is not None else {}
-        try:
-            value = loss(layout.merge(params), *rows, **keywords)
-        except InputError:
-            raise
-        except Exception as error:
-            if type(error).__name__ in ("ModifyScopeVariableError", "ScopeCollectionNotFound"):
-                raise InputError(RUNNING_STATISTICS) from error
-            raise untraceable("The loss", error) from error
-        return _scalar(value).astype(jax.dtypes.canonicalize_dtype(layout.dtype))
-
-
-def _scalar(value: Any) -> jax.Array:
-    if isinstance(value, tuple):
-        raise InputError(f"The loss must return one number, not a tuple. {RUNNING_STATISTICS}")
-    if not isinstance(value, jax.Array | np.ndarray | np.number | int | float):
-        raise InputError(f"The loss must return a scalar, not {type(value).__name__}.")
-    if jnp.size(value) != 1:
-        raise InputError(
-            f"The loss must return a scalar, but it returns shape {jnp.shape(value)}. "
-            "Take its mean or sum."
-        )
-    if jnp.iscomplexobj(value):
-        raise InputError("The loss must return a real scalar, but it is complex.")
-    return jnp.asarray(value).reshape(())
+def _in_memory(validation: Any) -> Rows:
+    if callable(validation):
+        return BatchFunction(validation).sample
+    rows = checked_rows(validation, "validation")
+    return jax.tree.map(lambda a: a if isinstance(a, jax.Array) else np.asarray(a[:]), rows)
 
 
 def _trace(
-    convention: Convention, layout: Layout, structure: Any, forms: Any, with_key: bool, loss: Any
+    convention: Convention, layout: Layout, structure: Any, forms: Any, train: bool, loss: Any
 ) -> Traced:
     def traced() -> Traced:
-        rows = structure.unflatten([jax.ShapeDtypeStruct(*form) for form in forms])
-        key = jax.eval_shape(jax.random.key, 0) if with_key else None
-        function = functools.partial(convention.call, loss, layout)
-        return trace(function, layout.leaf_shapes(), rows, key, is_loss=True)
+        rows, state = structure.unflatten([jax.ShapeDtypeStruct(*form) for form in forms])
+        key = jax.eval_shape(jax.random.key, 0) if train and convention.takes_key else None
+        function = functools.partial(convention.call, loss, layout, train)
+        return trace(function, layout.leaf_shapes(), rows, key, state, is_loss=True)
 
     with precision(layout.dtype):
         recipe = recipe_of(loss)
-        return once((recipe, layout, forms, with_key), traced) if recipe else traced()
+        return once((recipe, layout, forms, train), traced) if recipe else traced()
 
 
 def _row_shapes(rows: Rows) -> list[tuple[int, ...]]:

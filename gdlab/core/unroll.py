@@ -13,10 +13,12 @@ from gdlab.optimizers import Optimizer
 
 
 class Unrolled(NamedTuple):
-    """`x` is where the run ended. `losses` runs from the start's to that at `x`."""
+    """`x` is where the run ended. `losses` and each metric run from the start to `x`."""
 
     x: Any
     losses: jax.Array
+    metrics: dict[str, jax.Array]
+    model_state: Any
 
 
 def scan(
@@ -36,11 +38,15 @@ def scan(
         some = rows if indices is None else rows_at(rows, indices[step])
         return epochs.batch(some, step, seed if problem.takes_key else None)
 
-    def advance(state: core.State, _: None) -> tuple[core.State, jax.Array]:
-        state = core.step(problem, optimizer, state, batch_at(state.step))
-        return state, state.loss
+    def advance(state: core.State, _: None) -> tuple[core.State, Any]:
+        state, seen = core.step(problem, optimizer, state, batch_at(state.step))
+        return state, (seen.loss, seen.metrics)
 
     params = layout.merge(layout.split(jnp.asarray(layout.flatten(start))), fixed=False)
-    end, losses = jax.lax.scan(advance, core.init(optimizer, params), length=steps)
-    last_loss = batch_at(end.step).feed(problem.loss_at, end.params)
-    return Unrolled(layout.merge(end.params), jnp.append(losses, last_loss))
+    params = problem.leaf_bounds.nearest(params) if problem.leaf_bounds else params
+    model_state = cast(problem.state_in(start), layout.bits)
+    end, seen = jax.lax.scan(advance, core.init(optimizer, params, model_state), length=steps)
+    last = core.evaluate(problem, end, batch_at(end.step))
+    losses, metrics = jax.tree.map(jnp.append, seen, (last.loss, last.metrics))
+    x, model_state = problem.model(end.params, end.model_state), end.model_state
+    return Unrolled(x, losses, metrics, problem.state_layout.tree(model_state))

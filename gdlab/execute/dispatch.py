@@ -2,13 +2,15 @@
 
 import concurrent.futures
 import dataclasses
-import os
 import threading
 from collections.abc import Iterator
 from typing import Any
 
+import jax
 import numpy as np
+import pandas as pd
 
+from gdlab.core.arrays import memory_size
 from gdlab.errors import InputError
 from gdlab.execute import progress, remote, tiles
 from gdlab.execute.job import Job
@@ -29,18 +31,21 @@ def run(job: Job, after: Outcome | None = None, *, history: bool | None = None) 
     bounded history is kept for a lone run, unless `history` says otherwise. On Ctrl-C, the
     KeyboardInterrupt carries the outcome so far as `result`.
     """
-    first_step = 0 if after is None else int(after.steps[0])
+    first_step = 0 if after is None else int(after.x_step[0])
     if after is not None:
-        job = job.with_settings(steps=first_step + job.budget)
+        job = job.with_settings(steps=int(after.steps[0]) + job.budget)
+    executor, devices = job.settings.executor, tiles.workers()
+    is_remote = not isinstance(executor, concurrent.futures.ThreadPoolExecutor | None)
+    if job.problem.stream and (is_remote or not job.has_batches):
+        reason = "They stay on disk only with a batch_size, and on this machine."
+        job = dataclasses.replace(job, problem=job.problem.in_memory(reason))
     _refuse_if_too_large(job)
     history = job.size == 1 if history is None else history
     outcome = Outcome.before_start(job)
     outcome.records = Records.blank(job, job.size, history, first_step)
-    executor, devices = job.settings.executor, tiles.workers()
-    is_remote = not isinstance(executor, concurrent.futures.ThreadPoolExecutor | None)
     workers = remote.shares_wanted(executor) if is_remote else len(devices)
     shares: list[tuple[Share, np.ndarray]] = []
-    for part, runs in _parts(job):
+    for part, runs in job.parts():
         traced = TracedJob(part)
         dealt = _dealt(traced, 1 if traced.is_brief and not is_remote else workers, devices[0])
         shares += [(Share(traced, some, most, history, after), runs[some]) for some, most in dealt]
@@ -106,8 +111,11 @@ def _collect(outcome: Outcome, pending: dict[Any, tuple[Share, np.ndarray]]) -> 
 
 
 def _merge(outcome: Outcome, part: Outcome, runs: np.ndarray) -> None:
-    for name, array in part.arrays.items():
-        getattr(outcome, name)[runs] = array
+    for whole, array in zip(*map(jax.tree.leaves, (outcome.arrays, part.arrays)), strict=True):
+        whole[runs] = array
+    if part.validations is not None:
+        table = part.validations.assign(run=runs[part.validations["run"]])
+        outcome.validations = pd.concat([outcome.validations, table], ignore_index=True)
     if len(runs) == outcome.job.size:
         outcome.records, outcome.state = part.records, part.state
     elif outcome.records and part.records:
@@ -122,32 +130,13 @@ def _joined(earlier: Outcome | None, later: Outcome) -> Outcome:
         return earlier
     later.first_step_loss[:] = earlier.first_step_loss
     later.seconds += earlier.seconds
+    step = int(earlier.x_step[0])
+    if earlier.validations is not None and later.validations is not None:
+        before = earlier.validations[earlier.validations["step"] < step]
+        later.validations = pd.concat([before, later.validations], ignore_index=True)
     if later.records and earlier.records:
-        step = int(earlier.steps[0])
         later.records = earlier.records.followed_by(later.records, step, later.x.nbytes)
     return later
-
-
-def _parts(job: Job) -> Iterator[tuple[Job, np.ndarray]]:
-    """The job, split along the axes that need code of their own, with each part's runs."""
-    optimizer, runs = job.optimizer, np.arange(job.size)
-    fixed = [name for name in optimizer.axes if not optimizer.is_number(name)]
-    fixed += ["batch_size"] * ("batch_size" in job.axes)
-    if not fixed:
-        yield job, runs
-        return
-    places = np.stack([job.positions(name, runs) for name in fixed], axis=1)
-    distinct, which = np.unique(places, axis=0, return_inverse=True)
-    for index, place in enumerate(distinct):
-        chosen = runs[which.ravel() == index]
-        values = {name: job.axes[name].item(i) for name, i in zip(fixed, place, strict=True)}
-        settings = job.settings.replace(
-            batch_size=values.pop("batch_size", job.settings.batch_size)
-        )
-        if job.paired and values:  # That leaves one setting.
-            values = {n: job.axes[n].item(job.positions(n, chosen[0])) for n in optimizer.axes}
-        part = dataclasses.replace(job, optimizer=optimizer.bind(values), settings=settings)
-        yield part, chosen
 
 
 def _dealt(traced: TracedJob, workers: int, device: Any) -> Iterator[tuple[np.ndarray, int]]:
@@ -158,7 +147,7 @@ def _dealt(traced: TracedJob, workers: int, device: Any) -> Iterator[tuple[np.nd
         most = 1  # Side by side, Optax's line search may never end for a run that has.
     if job.is_noisy and seeds > 1:
         enough = min(tiles.widest(device, traced.cost), tiles.RUNS_WORTH_SHARED_BATCHES)
-        if job.size // seeds >= enough:
+        if job.size // seeds >= enough or job.problem.stream:
             groups = [groups[0][seed::seeds] for seed in range(seeds)]
         elif traced.order:
             most = min(most, traced.order.seeds_kept, tiles.RUNS_IN_GROUP)
@@ -170,8 +159,8 @@ def _dealt(traced: TracedJob, workers: int, device: Any) -> Iterator[tuple[np.nd
 
 def _refuse_if_too_large(job: Job) -> None:
     each = job.problem.layout.size * job.dtype.itemsize + BYTES_BESIDE_X + 2 * bytes_per_run(job)
-    has_size = hasattr(os, "sysconf")
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if has_size else 2**35
+    each += sum(leaf.nbytes for leaf in job.problem.state_arrays)
+    memory = memory_size()
     if job.size * each > memory / 2:
         advice = "Use fewer values" + (", or record fewer steps." if bytes_per_run(job) else ".")
         raise InputError(

@@ -3,14 +3,18 @@
 import contextlib
 import dataclasses
 import functools
+from collections.abc import Iterator
 from typing import Any
 
+import jax
 import numpy as np
 
-from gdlab.core.arrays import Rows
+from gdlab.core.arrays import Rows, cast, count_rows, precision
 from gdlab.core.batches import RowOrder
+from gdlab.core.convention import TracedLoss
 from gdlab.core.objective import Objective
 from gdlab.core.problem import Problem
+from gdlab.core.streams import BatchFunction
 from gdlab.errors import InputError
 from gdlab.execute import rule
 from gdlab.execute.settings import MOST_SEED, Settings, whole
@@ -18,6 +22,9 @@ from gdlab.optimizers import Optimizer
 from gdlab.optimizers.base import is_axis
 
 MOST_SEEDS = 100_000_000
+SAMPLE_WORK = 2 * 10**7  # Numbers computed for a sample's loss: some milliseconds.
+FEWEST_SAMPLE_ROWS = 512
+BY_ROWS = {"batches", "epochs"}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -43,6 +50,11 @@ class Job:
             seeds=list(self.seeds) if is_axis(self.seeds) else self.seeds,
         )
         self.batch_sizes  # noqa: B018  It refuses batches that do not suit the rows.
+        if (self.settings.patience or self.settings.validate_every) and not problem.validation:
+            raise InputError(
+                "patience and validate_every need rows to validate on: give the problem "
+                "`validation`, or a table `holdout`."
+            )
         if self.paired and len({len(values) for values in self.optimizer.axes.values()}) > 1:
             raise InputError("Paired hyperparameters must have the same number of values.")
 
@@ -116,6 +128,29 @@ class Job:
             None if start is None else [self.starts[start]],
         )
 
+    def parts(self) -> Iterator[tuple["Job", np.ndarray]]:
+        """The job, split along the axes that need code of their own, with each part's runs."""
+        optimizer, runs = self.optimizer, np.arange(self.size)
+        fixed = [name for name in optimizer.axes if not optimizer.is_number(name)]
+        fixed += ["batch_size"] * ("batch_size" in self.axes)
+        if not fixed:
+            yield self, runs
+            return
+        places = np.stack([self.positions(name, runs) for name in fixed], axis=1)
+        distinct, which = np.unique(places, axis=0, return_inverse=True)
+        for index in range(len(distinct)):
+            chosen = runs[which.ravel() == index]
+            # Among paired settings, fixing one leaves a single value of each.
+            is_single = self.paired and fixed != ["batch_size"]
+            names = {*fixed, *optimizer.axes} if is_single else fixed
+            values = {name: self.axes[name].item(self.positions(name, chosen[0])) for name in names}
+            size = values.pop("batch_size", self.settings.batch_size)
+            changes = {
+                "optimizer": optimizer.bind(values),
+                "settings": self.settings.replace(batch_size=size),
+            }
+            yield dataclasses.replace(self, **changes), chosen
+
     @property
     def dtype(self) -> np.dtype:
         """That of the coordinates and the losses."""
@@ -123,19 +158,29 @@ class Job:
 
     @functools.cached_property
     def batch_sizes(self) -> list[int]:
-        return self.settings.batch_sizes(self.problem.rows)
+        settings, stream = self.settings, self.problem.stream
+        if not isinstance(stream, BatchFunction):
+            return settings.batch_sizes(self.problem.rows)
+        if settings.batch_size not in (None, stream.size) or settings.given().keys() & BY_ROWS:
+            raise InputError(
+                "`data` is a function, which fixes the batches and has no epochs. Give only steps."
+            )
+        return [stream.size]
 
     @functools.cached_property
     def row_order(self) -> RowOrder | None:
-        return self.settings.row_order(self.problem.rows)
+        is_function = isinstance(self.problem.stream, BatchFunction)
+        return None if is_function else self.settings.row_order(self.problem.rows)
 
     @functools.cached_property
     def has_batches(self) -> bool:
-        return self.settings.batches is not None or min(self.batch_sizes) < self.problem.rows
+        is_given = self.settings.batches is not None or isinstance(self.problem.stream, BatchFunction)
+        return is_given or min(self.batch_sizes) < self.problem.rows
 
     @property
     def is_noisy(self) -> bool:
-        return self.has_batches or self.problem.takes_key
+        """Whether the loss in a step is other than the score."""
+        return self.has_batches or self.problem.takes_key or self.problem.has_modes
 
     @property
     def watches(self) -> bool:
@@ -148,7 +193,7 @@ class Job:
 
     @functools.cached_property
     def score(self) -> Objective:
-        """The loss over all rows, with each leaf in its own type."""
+        """The loss over all rows in memory, with each leaf in its own type."""
         return self.objective_on(self.problem, self._compact_rows())
 
     @functools.cached_property
@@ -165,6 +210,27 @@ class Job:
         rows = self.problem.validation
         return self.objective_on(self.problem, rows) if rows else None
 
+    @functools.cached_property
+    def sample(self) -> Objective:
+        """`score` on as many rows as a decision needs. Every run of the job gets the same ones."""
+        return _sampled(self.score) if self.has_batches else self.score
+
+    @functools.cached_property
+    def validation_sample(self) -> Objective | None:
+        return self.validation and _sampled(self.validation)
+
+    def step_loss(self, count: int) -> TracedLoss:
+        """The loss in a step, on this many rows."""
+        with precision(self.dtype):
+            one_row = jax.tree.map(lambda array: array[:1], self.problem.data)
+            return self.problem.traced(cast(one_row, self.problem.layout.bits), count, train=True)
+
+    @functools.cached_property
+    def metric_names(self) -> list[str]:
+        """Those of the steps and of the score, which need not be the same."""
+        in_steps = self.step_loss(self.batch_sizes[0]).metric_names if self.is_noisy else []
+        return sorted({*in_steps, *self.score.loss.metric_names})
+
     def objective_on(self, problem: Problem, rows: Rows) -> Objective:
         return Objective.of(problem, rows, max(self.batch_sizes) if self.has_batches else None)
 
@@ -177,17 +243,32 @@ class Job:
     def start_table(self) -> np.ndarray:
         """The distinct starts, a row of coordinates each."""
         problem, layout = self.problem, self.problem.layout
-        table = self.starts
-        if table is None:
-            seeds = self.axes.get("seed", [self.settings.seed]) if problem.has_random_start else [0]
-            table = problem.flat_starts(seeds)
+        table = problem.flat_starts(self._start_seeds) if self.starts is None else self.starts
+        table = table.reshape(-1, layout.size)
         with np.errstate(over="ignore"):
-            table = layout.rounded(table.reshape(-1, layout.size))
+            table = layout.rounded(np.clip(table, *problem.bounds) if problem.bounds else table)
         if not np.isfinite(table).all():
             raise InputError(
                 f"A start must be finite in {layout.precision}, without NaN or infinity."
             )
         return table
+
+    @functools.cached_property
+    def state_table(self) -> list[np.ndarray]:
+        """The model's state at each of those."""
+        if self.starts is None:
+            return self.problem.first_states(self._start_seeds)
+        first = self.problem.first_states([0])
+        return [np.broadcast_to(leaf, (len(self.starts), *leaf.shape[1:])) for leaf in first]
+
+    @property
+    def _start_seeds(self) -> Any:
+        return self.axes.get("seed", [self.settings.seed]) if self.problem.has_random_start else [0]
+
+    def at_starts(self, runs: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+        """These runs' coordinates and model states, before any step."""
+        rows = self.start_rows(runs)
+        return self.start_table.take(rows, 0), [leaf.take(rows, 0) for leaf in self.state_table]
 
     def start_rows(self, runs: np.ndarray) -> np.ndarray:
         """Each run's row in `start_table`."""
@@ -204,6 +285,11 @@ class Job:
     def batch(self, step: int) -> np.ndarray | None:
         """The rows that gave the gradient at this step; None for all of them."""
         return self.row_order.at(self.settings.seed, step) if self.row_order else None
+
+
+def _sampled(objective: Objective) -> Objective:
+    affordable = count_rows(objective.rows) * SAMPLE_WORK // objective.work
+    return objective.sample(max(FEWEST_SAMPLE_ROWS, affordable))
 
 
 def _as_axis(values: Any) -> np.ndarray:

@@ -38,6 +38,7 @@ class Runs(NamedTuple):
 
     x: Any
     optimizer_state: list[Any]
+    model_state: list[Any]
     step: Any
     last_step: Any
     event: Any
@@ -96,6 +97,7 @@ class Options:
     own_batches: bool  # Each run has its own rows, since seeds differ.
     is_gathered: bool  # A span holds the rows themselves.
     recorded: tuple[str, ...]
+    metric_names: tuple[str, ...]
     records_score: bool  # Record the loss over all rows, in place of the batch's.
 
 
@@ -116,7 +118,11 @@ class _Moving(NamedTuple):
 
     params: list[Any]
     optimizer_state: list[Any]
+    model_state: list[Any]
     last_update: dict[str, Any]
+
+    def state(self, step: Any) -> core.State:
+        return core.State(self.params, self.optimizer_state, self.model_state, step)
 
 
 class _Seen(NamedTuple):
@@ -176,15 +182,15 @@ class _Group:
 
         def take_step(carry: Any) -> Any:
             step, _, moving, _, slot, records = carry
-            seen, gradient = self._on_batches(self._evaluate_one, step)(moving, watch)
+            seen, evaluation = self._on_batches(self._evaluate_one, step)(moving, watch)
             if records:
                 is_mark = _at(marks, slot) == step
-                records = self._recorded(records, slot, is_mark, moving, seen, gradient)
+                records = self._recorded(records, slot, is_mark, moving, seen, evaluation)
                 slot += is_mark
             halts = jnp.any(is_due & (seen.event != Event.NONE)) | (step >= last)
 
             def moved() -> _Moving:
-                return self._on_batches(self._update_one, step)(moving, seen.loss, gradient)
+                return self._on_batches(self._update_one, step)(moving, evaluation)
 
             if self.options.branches:
                 following = jax.lax.cond(halts, lambda: moving, moved)
@@ -194,7 +200,7 @@ class _Group:
             return step + 1, halts, following, seen, slot, records
 
         params = self._each(self.problem.params)(runs.x)
-        moving = _Moving(params, runs.optimizer_state, runs.last_update)
+        moving = _Moving(params, runs.optimizer_state, runs.model_state, runs.last_update)
         unseen = _Seen(runs.loss, runs.grad_norm, runs.event)
         slot = jnp.sum(marks < start, dtype=jnp.int32) if records else None
         step, halts, moving, seen, _, records = jax.lax.while_loop(
@@ -206,39 +212,40 @@ class _Group:
 
     def _evaluate_one(self, step: Any, batch: Batch, _: Own, moving: _Moving, watch: Any) -> Any:
         shared, params, event = self.shared, moving.params, jnp.int32(Event.NONE)
-        state, gradient = core.evaluate(self.problem, core.State(params, None, step), batch)
-        grad_square = self._square(gradient)
+        evaluation = core.evaluate(self.problem, moving.state(step), batch)
+        loss, grad_square = evaluation.loss, self._free_square(params, evaluation.gradient)
         if "move" in (update := moving.last_update):
             is_still = update["move"] <= ROUNDING_MOVE * self.options.eps * update["size"]
             is_candidate = (is_still | (grad_square <= watch[1])) & (step > watch[0])
             event = jnp.where(is_candidate, Event.CANDIDATE, event)
         if shared.target_loss is not None:
-            score = self.problem.score(params) if self.problem.batch_losses else state.loss
+            is_noisy = self.problem.batch_losses
+            score = self.problem.score(params, moving.model_state) if is_noisy else loss
             event = jnp.where(score <= shared.target_loss, Event.GOAL, event)
         if shared.until is not None:
             event = jnp.where(shared.until(self.problem.leaves(params)), Event.GOAL, event)
-        event = jnp.where(jnp.isfinite(state.loss), event, Event.LOSS_NOT_FINITE)
-        return _Seen(state.loss, grad_square, event), gradient
+        event = jnp.where(jnp.isfinite(loss), event, Event.LOSS_NOT_FINITE)
+        return _Seen(loss, grad_square, event), evaluation
 
     def _update_one(
-        self, step: Any, batch: Batch, own: Own, moving: _Moving, loss: Any, gradient: Any
+        self, step: Any, batch: Batch, own: Own, moving: _Moving, evaluation: core.Evaluation
     ) -> _Moving:
         optimizer = self.shared.optimizer.with_values(own.values)
-        state = core.State(moving.params, moving.optimizer_state, step, loss)
-        state = core.update(self.problem, optimizer, state, gradient, batch)
+        state = core.update(self.problem, optimizer, moving.state(step), evaluation, batch)
         change = jax.tree.map(jnp.subtract, state.params, moving.params)
         update = {}
         if "move" in moving.last_update:
             update = {"move": self._size(change), "size": self._size(state.params)}
         if "leaf_norms" in moving.last_update:
             update["leaf_norms"] = self._leaf_norms(change)
-        return _Moving(state.params, state.optimizer_state, update)
+        return _Moving(state.params, state.optimizer_state, state.model_state, update)
 
     def _arrived_one(self, step: Any, run: Runs, moving: _Moving, seen: _Seen) -> Runs:
         grad_norm, is_first = jnp.sqrt(seen.grad_square), jnp.isnan(run.first_loss)
         return run._replace(
             x=self.problem.vector(moving.params),
             optimizer_state=moving.optimizer_state,
+            model_state=moving.model_state,
             last_update=moving.last_update,
             step=step,
             event=seen.event,
@@ -268,31 +275,38 @@ class _Group:
         return motion, jnp.where(needs_look, step, run.last_step), tol * run.first_grad_norm
 
     def _recorded(
-        self, records: Any, slot: Any, is_mark: Any, moving: _Moving, seen: _Seen, gradient: Any
+        self, records: Any, slot: Any, is_mark: Any, moving: _Moving, seen: _Seen, evaluation: Any
     ) -> Any:
         """Every step writes to the next mark's slot, which is cheaper than asking."""
-        row = self._each(self._observe_one)(moving, seen, gradient)
+        row = self._each(self._observe_one)(moving, seen, evaluation)
         if self.options.records_score:
             row |= jax.lax.cond(
                 is_mark,
-                lambda: self._each(self._score_one)(moving.params),
-                lambda: {name: row[name] for name in ("loss", "grad_square")},
+                lambda: self._each(self._score_one)(moving),
+                lambda: {name: row[name] for name in ("loss", "grad_square", "metrics")},
             )
         put = functools.partial(jax.lax.dynamic_update_index_in_dim, allow_negative_indices=False)
         return {name: put(records[name], row[name], slot, 0) for name in records}
 
-    def _observe_one(self, moving: _Moving, seen: _Seen, gradient: Any) -> dict[str, Any]:
+    def _observe_one(self, moving: _Moving, seen: _Seen, evaluation: Any) -> dict[str, Any]:
         row = {"loss": seen.loss, "grad_square": seen.grad_square}
+        row["metrics"] = self._in_order(evaluation.metrics)
         if "path" in self.options.recorded:
             row["path"] = self.problem.vector(moving.params)
         if "leaf_norms" in self.options.recorded:
-            norms = [self._leaf_norms(gradient), moving.last_update["leaf_norms"]]
+            norms = [self._leaf_norms(evaluation.gradient), moving.last_update["leaf_norms"]]
             row["leaf_norms"] = jnp.stack(norms)
         return row
 
-    def _score_one(self, params: Any) -> dict[str, Any]:
-        loss, gradient = jax.value_and_grad(self.problem.score)(params)
-        return {"loss": loss, "grad_square": self._square(gradient)}
+    def _score_one(self, moving: _Moving) -> dict[str, Any]:
+        params, model_state = moving.params, moving.model_state
+        loss, gradient = jax.value_and_grad(self.problem.score)(params, model_state)
+        metrics = self._in_order(self.problem.metrics(params, model_state))
+        return {"loss": loss, "grad_square": self._free_square(params, gradient), "metrics": metrics}
+
+    def _in_order(self, metrics: dict[str, Any]) -> jax.Array:
+        values = [metrics.get(name, jnp.nan) for name in self.options.metric_names]
+        return jnp.array(values, self.problem.layout.dtype)
 
     def _blank_records(self, runs: Runs) -> dict[str, Any]:
         if not self.options.recorded:
@@ -300,6 +314,8 @@ class _Group:
         like = {"loss": runs.loss, "grad_square": runs.loss}
         if "path" in self.options.recorded:
             like["path"] = runs.x
+        if "metrics" in self.options.recorded:
+            like["metrics"] = self._each(lambda _: self._in_order({}))(runs.loss)
         if "leaf_norms" in self.options.recorded:
             like["leaf_norms"] = self._each(lambda a: jnp.stack([a, a]))(
                 runs.last_update["leaf_norms"]
@@ -320,6 +336,10 @@ class _Group:
 
         own_blocks = self._inward(block) if self.options.own_batches else None
         return functools.partial(self._each(one), own_blocks, self.own)
+
+    def _free_square(self, params: list[jax.Array], gradient: list[jax.Array]) -> Any:
+        bounds = self.problem.leaf_bounds
+        return self._square(bounds.free(params, gradient) if bounds else gradient)
 
     def _square(self, leaves: list[jax.Array]) -> Any:
         dtype = self.problem.layout.dtype

@@ -1,6 +1,7 @@
 """What is recorded along the way, and at which steps."""
 
 import dataclasses
+import math
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ class Records:
     steps: np.ndarray
     path_steps: np.ndarray
     arrays: dict[str, np.ndarray]
+    metric_names: list[str]
 
     @classmethod
     def blank(cls, job: Job, runs: int, by_default: bool, first_step: int = 0) -> "Records | None":
@@ -32,7 +34,7 @@ class Records:
         shapes = _shapes(job, len(steps), len(path_steps))
         arrays = {name: np.zeros((runs, *shape), job.dtype) for name, shape in shapes.items()}
         arrays["loss"][:] = arrays["grad_norm"][:] = np.nan
-        return cls(steps, path_steps, arrays)
+        return cls(steps, path_steps, arrays, job.metric_names)
 
     @property
     def loss(self) -> np.ndarray:
@@ -58,7 +60,8 @@ class Records:
 
     def marks_from(self, step: int, width: int) -> np.ndarray:
         """As many of the next steps to record as one call has room for, and the one after."""
-        numbers = sum(self.arrays[name][:1, :1].size for name in self.taken_in_kernel) or 1
+        shapes = (self.arrays[name].shape for name in self.taken_in_kernel)
+        numbers = sum(math.prod(list(shape)[2:]) for shape in shapes)
         slots = min(max(2, NUMBERS_RECORDED_IN_CALL // (width * numbers)), MOST_MARKS_IN_CALL) + 1
         ahead = self.steps[self.steps.searchsorted(step) :][:slots]
         return np.concatenate([ahead, np.full(slots - len(ahead), NEVER)], dtype=np.int32)
@@ -71,9 +74,7 @@ class Records:
         """What the kernel recorded of these runs, each from its `first` step up to its `end`."""
         count, column = len(runs), self.steps.searchsorted(marks[0])
         low, high = marks.searchsorted(first[:count]), marks.searchsorted(end[:count])
-        if (low == low[0]).all() and (
-            high == high[0]
-        ).all():  # Then slices are several times quicker.
+        if not (np.ptp(low) or np.ptp(high)):  # Then slices are several times quicker.
             lanes, slots = slice(count), slice(low[0], high[0])
             place: Any = runs, slice(column + low[0], column + high[0])
         else:
@@ -106,12 +107,9 @@ class Records:
     def put(self, runs: np.ndarray, part: "Records") -> None:
         """Fill these runs from their own records. With larger batches, an epoch has fewer steps."""
         for name, array in part.arrays.items():
-            if name == "path" and not np.array_equal(
-                self.path_steps[: array.shape[1]], part.path_steps
-            ):
-                self.arrays.pop(
-                    "path", None
-                )  # They were thinned apart, so a run is taken again if need be.
+            own_steps = self.path_steps[: array.shape[1]]
+            if name == "path" and not np.array_equal(own_steps, part.path_steps):
+                self.arrays.pop("path", None)  # Thinned apart: a run is taken again if need be.
             elif name in self.arrays:
                 self.arrays[name][runs, : array.shape[1]] = array
 
@@ -128,7 +126,12 @@ class Records:
         path_steps = steps.get("path_steps", later.path_steps[:0])
         if later.is_thinned and len(path_steps) * point_bytes > MOST_PATH_BYTES:
             path_steps, arrays["path"] = path_steps[::2], arrays["path"][:, ::2].copy()
-        return Records(steps["steps"], path_steps, arrays)
+        return Records(steps["steps"], path_steps, arrays, later.metric_names)
+
+
+def has_few_points(job: Job) -> bool:
+    """Whether the parameters are too many for even a thinned path."""
+    return THINNED_POINTS[0] * job.problem.layout.size * job.dtype.itemsize > MOST_PATH_BYTES
 
 
 def bytes_per_run(job: Job) -> int:
@@ -144,6 +147,8 @@ def bytes_per_run(job: Job) -> int:
 def _shapes(job: Job, steps: int, points: int) -> dict[str, tuple[int, ...]]:
     layout = job.problem.layout
     shapes: dict[str, tuple[int, ...]] = {"loss": (steps,), "grad_norm": (steps,)}
+    if job.metric_names:
+        shapes["metrics"] = steps, len(job.metric_names)
     if job.settings.leaf_norms:
         shapes["leaf_norms"] = steps, 2, len(layout.shapes)  # The gradient's, then the update's.
     return shapes | ({"path": (points, layout.size)} if points else {})

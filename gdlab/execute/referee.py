@@ -7,7 +7,6 @@ a run in a sweep gets the verdict that it would get alone.
 import functools
 from collections.abc import Callable
 
-import jax
 import numpy as np
 
 from gdlab import curvature
@@ -17,7 +16,7 @@ from gdlab.execute import tolerances
 from gdlab.execute.kernel import Event, Runs
 from gdlab.execute.motion import NEVER, ROUNDING_MOVE, checkpoints
 from gdlab.execute.outcome import Status
-from gdlab.execute.stepper import take
+from gdlab.execute.stepper import either, take
 from gdlab.execute.traced_job import TracedJob
 from gdlab.optimizers import method_of
 
@@ -59,16 +58,18 @@ class Referee:
         self.fails_at[places[failed]] = step
         self.last_step[places[failed]] = np.where(is_exact, step - 1, halfway)
         before = before._replace(event=np.zeros_like(before.event))
-        return jax.tree.map(lambda old, new: np.where(failed, old.T, new.T).T, before, runs)
+        return either(failed, before, runs)
 
-    def midway(self, runs: Runs, places: np.ndarray) -> tuple[Runs, np.ndarray]:
-        """The same for runs with steps left: those that are at a minimum, stuck or cycling end."""
+    def midway(self, runs: Runs, places: np.ndarray, codes: np.ndarray) -> Runs:
+        """Of those still going, the runs that are at a minimum, stuck or cycling get their codes."""
         motion, limits, goal = runs.motion, self.limits, self.job.settings.has_goal
-        codes = np.full(len(places), GOING, np.int8)
-        is_checked = (runs.step == motion.step) & (runs.event != Event.NONE)
+        is_checked = (codes == GOING) & (runs.step == motion.step) & (runs.event != Event.NONE)
+        is_candidate = (codes == GOING) & (runs.event == Event.CANDIDATE)
+        if not (is_checked.any() or is_candidate.any()):
+            return runs
         is_frozen = is_checked & (motion.move == 0)
         if "move" in runs.last_update:
-            is_frozen |= (runs.event == Event.CANDIDATE) & (runs.last_update["move"] == 0)
+            is_frozen |= is_candidate & (runs.last_update["move"] == 0)
         is_stuck = is_cycling = np.zeros(len(places), bool)
         if self.traced.repeats_itself:
             # With a state, such as a velocity, one return to a point can be chance.
@@ -78,12 +79,11 @@ class Referee:
             is_cycling = repeats & ~is_stuck
         codes[is_stuck], codes[is_cycling] = Status.STALLED.code, Status.CYCLING.code
 
-        is_candidate = runs.event == Event.CANDIDATE
         is_slow = is_checked & (motion.move <= limits.slow) & (not goal)
         is_final = is_stuck | (is_cycling & (motion.move <= limits.loose))
         asked = np.flatnonzero(is_candidate | is_slow | is_final)
-        if not len(asked):
-            return runs, codes
+        if not (len(asked) and self._can_verify):
+            return runs
         error = np.full(len(places), np.inf)
         error[asked] = self._verify(runs.x[asked], places[asked]).error
         gains_nothing = is_slow & (error >= self.last_error[places] / 2)
@@ -91,7 +91,7 @@ class Referee:
         has_arrived = error <= np.where(can_do_no_better, limits.loose, limits.tol)
         codes[has_arrived] = Status.CONVERGED.code
         self.last_error[places[is_slow]] = error[is_slow]
-        return self._heard_later(runs, places, is_candidate & ~has_arrived, error), codes
+        return self._heard_later(runs, places, is_candidate & ~has_arrived, error)
 
     def _heard_later(
         self, runs: Runs, places: np.ndarray, rejected: np.ndarray, error: np.ndarray
@@ -125,7 +125,7 @@ class Referee:
         is_slow = ~((motion.drift if is_noisy else motion.move) > near)
         is_level = np.abs(rise) <= 4 * limits.eps * np.abs(runs.loss)
         asked = np.flatnonzero(is_slow | is_level | (runs.grad_norm <= near * runs.first_grad_norm))
-        if len(asked):
+        if len(asked) and self._can_verify:
             verdicts = self._verify(runs.x[asked], places[asked])
             is_trap = (verdicts.shape == Shape.SADDLE) | (verdicts.shape == Shape.PLATEAU)
             is_trapped = is_trap & (motion.move[asked] <= limits.eps ** (2 / 3))
@@ -173,6 +173,11 @@ class Referee:
             kept = np.flatnonzero(grew & ~has_overflowed)
             runs, going = take(later, kept), going[kept]
         return is_growing
+
+    @property
+    def _can_verify(self) -> bool:
+        """A minimum on a sample is none, and the steps do not descend a score that has a state."""
+        return not (self.job.problem.stream or self.job.problem.state_arrays)
 
     def _verify(self, x: np.ndarray, places: np.ndarray) -> curvature.Verdicts:
         x0, limits = self.x0[places], self.limits

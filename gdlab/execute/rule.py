@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gdlab.core.arrays import precision
+from gdlab.core.bounds import Bounds
 from gdlab.core.layout import Layout
 from gdlab.core.step import BatchLoss
 from gdlab.errors import InputError
@@ -35,7 +36,7 @@ class TracedOptimizer:
 
     def advance(self, params: Any, gradient: Any, state: Any, step: Any, context: Context) -> Any:
         function = context.loss_function if self.searches else context.loss
-        arguments = params, gradient, state, function, context.loss, jnp.asarray(step, int)
+        arguments = params, gradient, state, context.bounds, function, context.loss, jnp.asarray(step, int)
         return self.next_point(self.values, *arguments)
 
     def with_values(self, values: dict[str, Any]) -> "TracedOptimizer":
@@ -81,7 +82,11 @@ def snapshot_of(optimizer: Optimizer) -> Snapshot:
 
 
 def traced(
-    optimizer: Optimizer, layout: Layout, is_packed: bool, batch_loss: Callable[[], BatchLoss]
+    optimizer: Optimizer,
+    layout: Layout,
+    is_packed: bool,
+    has_bounds: bool,
+    batch_loss: Callable[[], BatchLoss],
 ) -> TracedOptimizer:
     """Of a frozen optimizer with one value of each setting. A packed tree is one vector."""
     settings = optimizer.hyperparameters
@@ -89,8 +94,8 @@ def traced(
         k: np.asarray(v, layout.dtype) for k, v in settings.items() if optimizer.is_number(k)
     }
     fixed = {name: value for name, value in settings.items() if name not in numbers}
-    signature = tuple(numbers), *map(_by_identity, fixed.items()), layout, is_packed
-    tracer = functools.partial(_trace, numbers, fixed, layout, is_packed)
+    signature = tuple(numbers), *map(_by_identity, fixed.items()), layout, is_packed, has_bounds
+    tracer = functools.partial(_trace, numbers, fixed, layout, is_packed, has_bounds)
     rule = snapshot_of(optimizer).trace(signature, functools.partial(tracer, None))
     if rule.searches:
         loss = batch_loss()
@@ -105,6 +110,7 @@ def _trace(
     fixed: dict[str, Any],
     layout: Layout,
     is_packed: bool,
+    has_bounds: bool,
     batch_loss: BatchLoss | None,
     original: Optimizer,
 ) -> TracedOptimizer:
@@ -118,13 +124,14 @@ def _trace(
         return _plain(optimizer.bind(values).begin(as_tree(params)))
 
     def advance(values: Any, params: Any, gradient: Any, state: Any, *rest: Any) -> Any:
-        (function, loss, step), state = rest, _with_keys(state)
+        (bounds, function, loss, step), state = rest, _with_keys(state)
 
         def loss_function(tree: Any) -> jax.Array:
             leaves = jax.tree.leaves(tree)
             return function(leaves) if batch_loss else function * to_vector(leaves).sum()
 
-        arguments = as_tree(params), as_tree(gradient), state, step, Context(loss, loss_function)
+        context = Context(loss, loss_function, bounds)
+        arguments = as_tree(params), as_tree(gradient), state, step, context
         moved, new_state = optimizer.bind(values).advance(*arguments)
         return jax.tree.leaves(moved), jax.tree.leaves(_plain(optimizer.as_state(new_state, state)))
 
@@ -133,7 +140,8 @@ def _trace(
         vector = jax.ShapeDtypeStruct((layout.size,), layout.dtype)
         params = [vector] if is_packed else layout.leaf_shapes()
         first = trace(begin, numbers, params)
-        arguments = params, params, first.output_shapes, batch_loss or scalar, scalar, step
+        bounds = Bounds(params, params) if has_bounds else None
+        arguments = params, params, first.output_shapes, bounds, batch_loss or scalar, scalar, step
         later = trace(advance, numbers, *arguments)
         return TracedOptimizer({}, first, later, bool(batch_loss) or later.graph.reads(-3))
 
@@ -142,7 +150,7 @@ def _trace(
             if (identity := optimizer.identity()) is None:
                 return make()
             code = identity, tuple(numbers), *map(_by_value, fixed.items())
-            return once((code, layout, is_packed, _forms(batch_loss)), make)
+            return once((code, layout, is_packed, has_bounds, _forms(batch_loss)), make)
     except InputError:
         raise
     except Exception as error:

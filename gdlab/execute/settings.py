@@ -29,6 +29,8 @@ class Settings:
         target_loss: A goal: stop at this loss over all rows.
         until: A goal: stop when this function of the parameters is true.
         early_stop: False takes every step, and judges at the end.
+        patience: Stop after this many steps without a better validation loss, at the best point.
+        validate_every: Steps between validations. By default they cost about a sixth of the run.
         batch_size: Rows a step. By default, all of them.
         seed: Fixes the batches, the loss's keys and a random start.
         batches: Your own row order: an array of row indices, with a row for each step.
@@ -46,6 +48,8 @@ class Settings:
     target_loss: float | None = None
     until: Any = None
     early_stop: bool = True
+    patience: int | None = None
+    validate_every: int | None = None
     batch_size: Any = None
     seed: int = 0
     batches: Any = None
@@ -198,5 +202,7 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "seed": lambda value, name: whole(value, name, most=MOST_SEED),
     "batches": _batches,
     "record_every": lambda value, name: whole(value, name, least=1),
+    "patience": lambda value, name: whole(value, name, least=1),
+    "validate_every": lambda value, name: whole(value, name, least=1),
     "dtype": _dtype,
 }

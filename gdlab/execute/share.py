@@ -9,13 +9,15 @@ import jax
 import numpy as np
 
 from gdlab.core.arrays import precision
+from gdlab.core.objective import Objective
 from gdlab.execute import score, tiles
 from gdlab.execute.kernel import Runs
 from gdlab.execute.outcome import Outcome, Status
 from gdlab.execute.records import Records
 from gdlab.execute.referee import GOING, Referee
-from gdlab.execute.stepper import Stepper, concatenate, take
+from gdlab.execute.stepper import Stepper, concatenate, either, take
 from gdlab.execute.traced_job import TracedJob
+from gdlab.execute.validator import Validator
 
 
 @dataclasses.dataclass
@@ -44,82 +46,89 @@ class Share:
 
     def _work(self, device: Any) -> Outcome:
         traced, job = self.traced, self.traced.job
-        first_step = 0 if self.after is None else int(self.after.steps[0])
+        first_step = 0 if self.after is None else int(self.after.x_step[0])
         records = Records.blank(job, len(self.runs), self.keeps_history, first_step)
         tiling = tiles.Tiling.of(len(self.runs), traced.cost, device, self.most_side_by_side)
         stepper = Stepper(traced, self.runs, tiling, device, records, first_step)
         referee = Referee(traced, stepper.own.x0, first_step)
-        runs, places, codes = self._take_rounds(stepper, referee)
+        start = stepper.begin(self.after)
+        is_validated = Validator.is_needed(job, records is not None)
+        validator = Validator(job, start, records is not None) if is_validated else None
+        runs, codes = self._take_rounds(start, stepper, referee, validator)
 
-        loss, validation_loss = self._scores(runs)
+        loss = self._sample_loss(runs)
         if not self.stop.is_set():
-            codes[self._meets_goal_at_end(runs, loss) & (codes != Status.DIVERGED.code)] = (
-                Status.REACHED.code
-            )
+            has_reached = self._meets_goal_at_end(runs, loss) & (codes != Status.DIVERGED.code)
+            codes[has_reached] = Status.REACHED.code
             left = np.flatnonzero(codes == Status.UNFINISHED.code)
             ahead = functools.partial(stepper.advance, keep_going=None)
-            codes[left] = referee.at_end(take(runs, left), places[left], loss[left], ahead)
-        state = traced.optimizer.state_tree(runs.optimizer_state)
-        evaluations = job.optimizer.evaluations(state, runs.step)
-        arrays = runs.x, codes, runs.step, evaluations, loss, runs.grad_norm, runs.first_loss
-        in_order = np.empty_like(places)
-        in_order[places] = np.arange(len(places))
-        is_sorted = (places[1:] > places[:-1]).all()
-        arrays = jax.tree.map(
-            lambda a: a if is_sorted else a.take(in_order, 0), (*arrays, validation_loss)
-        )
-        outcome = Outcome(job, *arrays)
-        outcome.records, outcome.seconds = records, stepper.seconds
+            codes[left] = referee.at_end(take(runs, left), left, loss[left], ahead)
         if records:
-            records.clear_after(outcome.steps, outcome.codes == Status.DIVERGED.code)
-        if job.size == 1:
-            outcome.state = jax.tree.map(lambda leaf: leaf[0], state)
-        self.steps_done = len(places) * job.budget
-        return outcome
+            records.clear_after(runs.step, codes == Status.DIVERGED.code)
+        state = traced.optimizer.state_tree(runs.optimizer_state)
+        steps, evaluations = runs.step, job.optimizer.evaluations(state, runs.step)
+        if validator and validator.best:
+            runs = _at_best(runs, validator.best, codes)
+            state, loss = traced.optimizer.state_tree(runs.optimizer_state), self._sample_loss(runs)
+        self.steps_done = len(self.runs) * job.budget
+        return Outcome(
+            job,
+            runs.x,
+            runs.model_state,
+            codes,
+            steps,
+            runs.step,
+            evaluations,
+            runs.grad_norm,
+            runs.first_loss,
+            loss,
+            job.validation_sample and self._scored(job.validation_sample, runs),
+            records,
+            validator and validator.table,
+            jax.tree.map(lambda leaf: leaf[0], state) if job.size == 1 else None,
+            stepper.seconds,
+        )
 
     def _take_rounds(
-        self, stepper: Stepper, referee: Referee
-    ) -> tuple[Runs, np.ndarray, np.ndarray]:
-        """Advance, judge, and retire runs as they end. Gives them, their places and codes."""
+        self, runs: Runs, stepper: Stepper, referee: Referee, validator: Validator | None
+    ) -> tuple[Runs, np.ndarray]:
+        """Advance, judge, and retire runs as they end. It gives them, in order, with their codes."""
         job, count, ended = self.traced.job, len(self.runs), []
-        runs, places = stepper.begin(self.after), np.arange(count)
+        places = np.arange(count)
         while len(places):
-            taken = int(runs.step.max()) - stepper.first_step
-            horizon = (
-                stepper.first_step
-                + taken
-                + tiles.steps_in_round(taken, self.traced.step_work * count)
-            )
-            last_step = np.minimum(referee.last_step[places], min(horizon, job.budget))
+            step = int(runs.step.max())
+            length = tiles.steps_in_round(step - stepper.first_step, self.traced.step_work * count)
+            last_step = np.minimum(referee.last_step[places], min(step + length, job.budget))
+            if validator:
+                last_step = np.minimum(last_step, validator.next_look(runs, places), dtype=np.int32)
             later = stepper.advance(runs, places, last_step, self._keep_going)
             runs, codes = referee.after_round(runs, later, places)
             if self.stop.is_set():
                 codes[codes == GOING] = Status.UNFINISHED.code
+            elif job.settings.early_stop:
+                runs = referee.midway(runs, places, codes)
+            if validator:
+                is_over = validator.look(runs, places, codes != GOING)
+                codes[is_over & np.isin(codes, [GOING, Status.UNFINISHED.code])] = Status.STOPPED.code
             if len(over := np.flatnonzero(codes != GOING)):
-                ended.append((take(runs, over), places[over], codes[over]))
+                ended.append((take(runs, over), codes[over], places[over]))
             runs, places = _going(runs, places, codes)
-            if len(places) and job.settings.early_stop:
-                runs, codes = referee.midway(runs, places)
-                if len(over := np.flatnonzero(codes != GOING)):
-                    ended.append((take(runs, over), places[over], codes[over]))
-                runs, places = _going(runs, places, codes)
             self.steps_done = (count - len(places)) * job.budget + int(runs.step.sum())
-        return concatenate(ended)
+        runs, codes, places = concatenate(ended)
+        return take((runs, codes), np.argsort(places))
 
     def _keep_going(self, steps: int) -> bool:
         self.steps_done += steps
         return not self.stop.is_set()
 
-    def _scores(self, runs: Runs) -> tuple[np.ndarray, np.ndarray | None]:
-        """The loss over all rows, and over the validation rows."""
-        job, unknown = self.traced.job, np.full(len(runs.x), np.nan)
-        is_hurried = self.stop.is_set() and len(runs.x) > 1  # Passes over all rows may take long.
+    def _sample_loss(self, runs: Runs) -> np.ndarray:
+        job = self.traced.job
+        return self._scored(job.sample, runs) if job.is_noisy else runs.loss
 
-        def scored(objective: Any) -> np.ndarray:
-            return unknown if is_hurried else score.losses(objective, runs.x)
-
-        loss = scored(job.score) if job.is_noisy else runs.loss
-        return loss, None if job.validation is None else scored(job.validation)
+    def _scored(self, objective: Objective, runs: Runs) -> np.ndarray:
+        if self.stop.is_set() and len(runs.x) > 1:  # Whoever pressed Ctrl-C is waiting.
+            return np.full(len(runs.x), np.nan)
+        return score.losses(objective, runs.x, runs.model_state)
 
     def _meets_goal_at_end(self, runs: Runs, loss: np.ndarray) -> np.ndarray:
         """Without early stopping, the goal is tested at the end alone."""
@@ -128,10 +137,15 @@ class Share:
         if not settings.early_stop and settings.target_loss is not None:
             is_met |= loss <= settings.target_loss
         if not settings.early_stop and until is not None:
-            is_met |= score.at_points(
-                until, self.traced.problem.layout, runs.x, until.graph.footprint
-            )
+            is_met |= score.goal_is_met(until, self.traced.problem.layout, runs.x)
         return is_met
+
+
+def _at_best(runs: Runs, best: Runs, codes: np.ndarray) -> Runs:
+    """The runs at their best points. Where that is an earlier one, no verdict on the last holds."""
+    goes_back = (best.step < runs.step) & ~np.isin(codes, [Status.DIVERGED.code, Status.REACHED.code])
+    codes[goes_back & (codes != Status.UNFINISHED.code)] = Status.STOPPED.code
+    return either(goes_back, best, runs)
 
 
 def _going(runs: Runs, places: np.ndarray, codes: np.ndarray) -> tuple[Runs, np.ndarray]:

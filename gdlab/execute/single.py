@@ -15,22 +15,27 @@ from gdlab.optimizers.vectors import to_vector
 
 
 class Step(NamedTuple):
-    """The loss and gradient at a point, then the point and the state that they lead to."""
+    """The loss and gradient at a point, then the point and the states that they lead to."""
 
     loss: float
     gradient: np.ndarray
     x: np.ndarray
     state: Any
+    model_state: list[np.ndarray]
 
 
-def take_step(job: Job, x: np.ndarray, state: Any, step: int) -> Step:
-    """From these coordinates and this state; with None, from the optimizer's first."""
+def take_step(job: Job, x: np.ndarray, state: Any, step: int, model_state: Any = None) -> Step:
+    """From these coordinates and states. For a state that is None, it takes the first."""
     traced = TracedJob(job)
     leaves = None if state is None else jax.tree.leaves(state)
+    model_state = model_state or [leaf[0] for leaf in job.state_table]
     with precision(job.dtype), jax.debug_nans(False), jax.debug_infs(False):
-        arguments = traced.problem, traced.optimizer, x, leaves, np.int32(step), traced.batch(step)
-        loss, gradient, x, leaves = jax.device_get(_step(*arguments))
-    return Step(float(loss), gradient, x, traced.optimizer.state_tree(leaves))
+        now = core.State(x, leaves, model_state, np.int32(step))
+        loss, gradient, x, later = jax.device_get(
+            _step(traced.problem, traced.optimizer, now, traced.batch(step))
+        )
+    state = traced.optimizer.state_tree(later.optimizer_state)
+    return Step(float(loss), gradient, x, state, later.model_state)
 
 
 def state_vectors(state: Any, layout: Layout) -> dict[str, np.ndarray]:
@@ -52,9 +57,9 @@ def state_vectors(state: Any, layout: Layout) -> dict[str, np.ndarray]:
 
 
 @jax.jit
-def _step(problem: Any, optimizer: Any, x: Any, leaves: Any, step: Any, batch: Any) -> Any:
-    params = problem.params(x)
-    state = core.init(optimizer, params) if leaves is None else core.State(params, leaves, step)
-    state, gradient = core.evaluate(problem, state, batch)
-    state = core.update(problem, optimizer, state, gradient, batch)
-    return state.loss, problem.vector(gradient), problem.vector(state.params), state.optimizer_state
+def _step(problem: Any, optimizer: Any, state: core.State, batch: Any) -> Any:
+    state = state._replace(params=problem.params(state.params))
+    if state.optimizer_state is None:
+        state = core.init(optimizer, state.params, state.model_state)
+    later, seen = core.step(problem, optimizer, state, batch)
+    return seen.loss, problem.vector(seen.gradient), problem.vector(later.params), later

@@ -41,15 +41,15 @@ class Stepper:
         seeds_differ, seeds = (self.seeds != self.seeds[0]).any(), self.seeds.astype(np.uint32)
         takes_key = job.problem.takes_key
         swept = {name: job.values(name, runs).astype(job.dtype) for name in job.optimizer.axes}
-        x0 = job.start_table.take(job.start_rows(runs), 0)
+        x0, self.first_model_state = job.at_starts(runs)
         self.own = Own(x0, swept, seeds if takes_key and seeds_differ else None)
         self.shared = self._shared(seeds[0] if takes_key and not seeds_differ else None)
         self.feed = None
-        if order := traced.order:
-            own_batches = bool(seeds_differ and order.given is None and self.width > 1)
-            self.feed = Feed(order, self.shared.rows, job.budget, own_batches, tiles.is_cpu(device))
+        if job.has_batches:
+            own_batches = bool(seeds_differ and settings.batches is None and self.width > 1)
+            self.feed = Feed(traced, own_batches, tiles.is_cpu(device))
         self.options = self._options(tiling)
-        self.is_whole = tiling.is_whole and not (traced.problem.objective and order)
+        self.is_whole = tiling.is_whole and not (traced.problem.objective and job.has_batches)
         self.steps_in_call = tiles.steps_in_first_call(traced.step_work * self.width)
         self._kernel: Callable[..., Any] | None = None
 
@@ -73,6 +73,7 @@ class Stepper:
         return Runs(
             x,
             state,
+            self.first_model_state if after is None else after.model_state,
             step,
             last_step=step,
             event=full(Event.NONE, np.int32),
@@ -182,6 +183,7 @@ class Stepper:
             own_batches=bool(feed and feed.own_batches),
             is_gathered=bool(feed and feed.gathers),
             recorded=self.records.taken_in_kernel if self.records else (),
+            metric_names=tuple(self.records.metric_names if self.records else ()),
             records_score=job.is_noisy and bool(job.settings.record_every),
         )
 
@@ -212,6 +214,10 @@ def take(tree: Any, rows: np.ndarray) -> Any:
     return jax.tree.map(lambda array: array.take(rows, 0), tree)
 
 
+def either(is_first: np.ndarray, first: Runs, second: Runs) -> Runs:
+    return jax.tree.map(lambda one, other: np.where(is_first, one.T, other.T).T, first, second)
+
+
 def concatenate(trees: list[Any]) -> Any:
     return trees[0] if len(trees) == 1 else jax.tree.map(lambda *a: np.concatenate(a), *trees)
 
@@ -221,6 +227,6 @@ def _first_state(form: Any, optimizer: Any, own: Own) -> list[jax.Array]:
 
     def one(own: Own) -> list[jax.Array]:
         params = [own.x0] if is_packed else layout.split(own.x0)
-        return core.init(optimizer.with_values(own.values), params).optimizer_state
+        return core.init(optimizer.with_values(own.values), params, []).optimizer_state
 
     return jax.vmap(one)(own)

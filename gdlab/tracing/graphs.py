@@ -57,9 +57,7 @@ class Reading:
     """A jaxpr as nested tuples, `key`, with variables numbered in order of appearance."""
 
     def __init__(self, jaxpr: Any) -> None:
-        self.has_custom_rules = (
-            False  # Derivative rules of the user's, which a trace does not show.
-        )
+        self.has_custom_rules = False  # The user's derivative rules, which no trace shows.
         self.inner_arrays: list[np.ndarray] = []  # Those that an inner `jit` closes over.
         self.key = self._structure(jaxpr)
 

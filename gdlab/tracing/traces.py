@@ -39,7 +39,8 @@ class Traced:
     def __call__(self, *arguments: Any) -> Any:
         if self.with_gradient is not None:
             plain = dataclasses.replace(self, with_gradient=None)
-            return with_given_gradient(_value, _gradient, arguments[0], plain, self, *arguments[1:])
+            loss = with_given_gradient(_value, _gradient, arguments[0], plain, self, *arguments[1:])
+            return loss, plain(jax.lax.stop_gradient(arguments[0]), *arguments[1:])[1]
         jaxpr, inputs = self.graph.jaxpr, jax.tree.leaves((self.constants, arguments))
         return self.output.unflatten(jax.core.eval_jaxpr(jaxpr.jaxpr, jaxpr.consts, *inputs))
 
@@ -56,7 +57,10 @@ class Traced:
 
 
 def trace(function: Callable[..., Any], *shapes: Any, is_loss: bool = False) -> Traced:
-    """Trace `function` on arguments of these shapes. A loss is differentiated in its first."""
+    """Trace `function` on arguments of these shapes.
+
+    A loss returns a pair, whose first part is differentiated in the first argument.
+    """
     closed, output, reading = _read(function, shapes)
     if jax.enable_x64.value and any(map(_is_narrow, [*closed.consts, *reading.inner_arrays])):
         # While a 32-bit trace of a NumPy array is alive, JAX gives any other trace its rounded
@@ -71,8 +75,9 @@ def trace(function: Callable[..., Any], *shapes: Any, is_loss: bool = False) -> 
         graph.jaxpr = jax.make_jaxpr(functools.partial(jax.core.eval_jaxpr, jaxpr))(
             shapes_of(constants), *jax.tree.leaves(shapes)
         )
-    needs_gradient = is_loss and reading.has_custom_rules
-    with_gradient = trace(jax.value_and_grad(function), *shapes) if needs_gradient else None
+    with_gradient = None
+    if is_loss and reading.has_custom_rules:
+        with_gradient = trace(jax.value_and_grad(lambda *args: function(*args)[0]), *shapes)
     return Traced(constants, graph, jax.tree.structure(output), with_gradient)
 
 
@@ -103,7 +108,7 @@ def _(_: Any, value_and_grad: Callable[..., Any], primals: Any, tangents: Any) -
 
 
 def _value(params: Any, plain: Traced, _: Traced, *rest: Any) -> Any:
-    return plain(params, *rest)
+    return plain(params, *rest)[0]
 
 
 def _gradient(params: Any, _: Traced, whole: Any, *rest: Any) -> Any:

@@ -31,7 +31,8 @@ def verb(function: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
         return function(*arguments, **keywords)
 
     lines = inspect.cleandoc(Settings.__doc__ or "").partition("Args:\n")[2]
-    described = textwrap.dedent(lines).replace("\n", "\n    ")
+    own = [line for line in textwrap.dedent(lines).splitlines() if line.split(":")[0] in parameters]
+    described = "\n    ".join(own)
     checked.__doc__ = inspect.cleandoc(function.__doc__ or "").replace("{settings}", described)
     return checked
 

@@ -1,5 +1,7 @@
 """What the engine recorded, as tables."""
 
+import dataclasses
+
 import numpy as np
 import pandas as pd
 
@@ -22,33 +24,44 @@ def of_sweep(outcome: Outcome) -> pd.DataFrame:
         "loss": records.loss[was_taken],
         "grad_norm": records.grad_norm[was_taken],
     }
+    for place, name in enumerate(records.metric_names):
+        columns[name] = records.arrays["metrics"][..., place][was_taken]
+    if outcome.validations is not None:  # It has a row for each run's end.
+        table, keys = pd.DataFrame(columns), ["run", "step"]
+        looks = outcome.validations.astype(dict.fromkeys(keys, int)).set_index(keys)
+        merged = table.set_index(keys).combine_first(looks).reset_index()
+        return merged[list(dict.fromkeys([*table.columns, *looks.columns]))]
     has_end = (was_taken & (records.steps == ends[:, None])).any(axis=1)
     if len(lacking := np.flatnonzero(~has_end)):
         places = np.searchsorted(run, lacking, side="right")
-        last = [lacking, ends[lacking], outcome.loss[lacking], outcome.grad_norm[lacking]]
-        for name, values in zip(list(columns), last, strict=True):
-            columns[name] = np.insert(columns[name], places, values)
+        loss = outcome.loss if outcome.job.settings.record_every else outcome.sample_loss
+        last = {"run": np.arange(len(ends)), "step": ends, "loss": loss}
+        last |= {"grad_norm": outcome.grad_norm} | _last_metrics(outcome)
+        for name, values in columns.items():
+            columns[name] = np.insert(values, places, last[name][lacking] if name in last else np.nan)
     return pd.DataFrame(columns, copy=False)
 
 
 def of_run(outcome: Outcome, path_steps: np.ndarray, points: np.ndarray) -> pd.DataFrame:
     """With the figures that are worked out from the path; they are NaN between its points."""
     job, table = outcome.job, of_sweep(outcome).drop(columns="run")
-    if job.validation is not None:
+    if job.validation is not None and outcome.validations is None:
         is_costly = job.has_batches and not job.settings.record_every
         count = min(len(points), MOST_VALIDATED_WITH_BATCHES) if is_costly else len(points)
         some = np.linspace(0, len(points) - 1, count).round().astype(int)
-        losses = pd.Series(score.losses(job.validation, points[some]), path_steps[some])
-        table["validation_loss"] = table["step"].map(losses)
+        scores = score.metrics(job.validation, points[some])
+        for name in sorted(scores, key="loss".__ne__):
+            table[f"validation_{name}"] = table["step"].map(pd.Series(scores[name], path_steps[some]))
     if job.settings.sharpness:
-        sharpness = pd.Series(curvature.sharpness(job.objective, points), path_steps)
+        objective = dataclasses.replace(job, problem=outcome.problem_at_end).objective
+        sharpness = pd.Series(curvature.sharpness(objective, points), path_steps)
         table["sharpness"] = table["step"].map(sharpness)
     return table
 
 
 def path(outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
-    """A lone run's recorded steps and points, with the last."""
-    records, end = _records(outcome), outcome.steps[0]
+    """A lone run's recorded steps and points, up to its `x`."""
+    records, end = _records(outcome), outcome.x_step[0]
     points = records.arrays["path"][0]
     before = records.path_steps < end
     return np.append(records.path_steps[before], end), np.concatenate([points[before], outcome.x])
@@ -64,6 +77,11 @@ def leaf_norms(outcome: Outcome) -> pd.DataFrame:
         "grad_norm": norms[:, 0].ravel(),
         "update_norm": norms[:, 1].ravel(),
     })  # fmt: skip
+
+
+def _last_metrics(outcome: Outcome) -> dict[str, np.ndarray]:
+    """Those that go with the last loss, unless they would take a pass over many rows."""
+    return outcome.metrics if outcome.job.settings.record_every or not outcome.is_sampled else {}
 
 
 def _records(outcome: Outcome) -> Records:

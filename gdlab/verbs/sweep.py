@@ -37,6 +37,8 @@ def sweep(
     target_loss: float | None = None,
     until: Callable[[Any], Any] | None = None,
     early_stop: bool = True,
+    patience: int | None = None,
+    validate_every: int | None = None,
     batch_size: int | Sequence[int | None] | None = None,
     seed: int = 0,
     batches: ArrayLike | None = None,
@@ -76,11 +78,8 @@ class Sweep(Result):
     def __init__(self, outcome: Outcome, has_default_optimizer: bool = False) -> None:
         self.has_default_optimizer = has_default_optimizer
         self.outcome, self.job = outcome, outcome.job
-        self.problem, self.optimizer, self.settings = (
-            self.job.problem,
-            self.job.optimizer,
-            self.job.settings,
-        )
+        self.problem, self.optimizer = self.job.problem, self.job.optimizer
+        self.settings = self.job.settings
         self.axes, self.dtype = self.job.axes, self.problem.layout.precision
 
     def __len__(self) -> int:
@@ -100,12 +99,25 @@ class Sweep(Result):
         columns |= {"steps": outcome.steps.copy(), "loss": outcome.loss.copy()}
         if outcome.validation_loss is not None:
             columns["validation_loss"] = outcome.validation_loss.copy()
+        columns |= {name: values.copy() for name, values in outcome.metrics.items()}
+        columns |= {f"validation_{k}": v.copy() for k, v in outcome.validation_metrics.items()}
+        if self.settings.patience:
+            columns["best_step"] = outcome.x_step.copy()
         return pd.DataFrame(columns, copy=False)
 
     @functools.cached_property
     def x(self) -> Any:
         """Where each run ended: like the start, with a leading run axis."""
-        return self.problem.layout.unflatten(self.outcome.x.copy())
+        return self.problem.parameters(self.outcome.x.copy(), self._state_arrays)
+
+    @functools.cached_property
+    def model_state(self) -> Any:
+        """Each run's own, likewise; None if the model has none."""
+        return self.problem.state_layout.tree(self._state_arrays)
+
+    @property
+    def _state_arrays(self) -> list[np.ndarray]:
+        return [leaf.copy() for leaf in self.outcome.model_state]
 
     @functools.cached_property
     def history(self) -> pd.DataFrame | None:
@@ -126,8 +138,12 @@ class Sweep(Result):
         """The run that met the goal, or converged to the lowest minimum, in the fewest steps.
 
         Failing that, it is the one with the lowest loss, and a diverged run only if all diverged.
+        With `patience` it is the one with the lowest validation loss.
         """
         outcome = self.outcome
+        if self.settings.patience and outcome.validation_loss is not None:
+            loss = np.nan_to_num(outcome.validation_loss, nan=np.inf)
+            return int(np.lexsort([loss, outcome.codes == Status.DIVERGED.code])[0])
         loss = np.where(np.isnan(outcome.loss), np.inf, outcome.loss)
         chosen = outcome.codes == Status.REACHED.code
         if not chosen.any() and (arrived := outcome.codes == Status.CONVERGED.code).any():

@@ -38,14 +38,14 @@ def unroll(
 
     Returns:
         `x`, where the run ended, and `losses`: steps + 1 of them, each on its step's batch.
+        Also any `metrics`, likewise, and the last `model_state`.
 
     >>> jax.grad(lambda lr: unroll(problems.parabola(), SGD(lr), steps=5).losses[-1])(0.1)
     """
-    settings, problem, rule = (
-        settings_in(locals()),
-        checked_problem(problem),
-        as_optimizer(optimizer),
-    )
+    settings, rule = settings_in(locals()), as_optimizer(optimizer)
+    problem = checked_problem(problem).in_memory("unroll holds them all in memory.")
+    if problem.stream:
+        raise InputError("unroll runs inside JAX, so its `data` must be arrays, not a function.")
     for name in [*rule.axes, *["batch_size"] * is_axis(batch_size)]:
         raise InputError(f"{name} is a list of values. For many runs, use jax.vmap.")
     start = problem.start(settings.seed) if start is None else start

@@ -1,0 +1,76 @@
+"""Box bounds on the parameters."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gdlab.core.layout import Layout
+from gdlab.errors import InputError
+from gdlab.optimizers.vectors import Tree, to_vector
+
+
+class Bounds(NamedTuple):
+    """Either two vectors of coordinates, or two lists of leaves. An open end is infinite."""
+
+    low: Any
+    high: Any
+
+    @classmethod
+    def of(cls, given: Any, layout: Layout) -> "Bounds":
+        if not (isinstance(given, tuple | list) and len(given) == 2):
+            raise InputError("`bounds` is a pair (low, high), each a number, None or like x0.")
+        if any(dtype.kind == "c" for dtype in layout.dtypes):
+            raise InputError("Complex parameters have no order, so they take no `bounds`.")
+        low, high = _coordinates(given[0], layout, -np.inf), _coordinates(given[1], layout, np.inf)
+        for place in np.flatnonzero(~(low <= high) | (low == np.inf) | (high == -np.inf)):
+            raise InputError(
+                f"No value of {layout.label(place)} lies between its bounds, "
+                f"{low[place]:g} and {high[place]:g}."
+            )
+        return cls(low, high)
+
+    def nearest(self, params: Tree) -> Tree:
+        """The nearest point inside. A leaf that is on a bound has that bound's value exactly."""
+        return self._by_leaf(jnp.clip, params)
+
+    def free(self, params: Tree, gradient: Tree) -> Tree:
+        """The gradient without the parts that only push against a bound."""
+
+        def free(x: Any, low: Any, high: Any, slope: Any) -> jax.Array:
+            return jnp.where(jnp.where(slope > 0, x <= low, x >= high), 0, slope)
+
+        return self._by_leaf(free, params, jax.tree.leaves(gradient))
+
+    def _by_leaf(self, function: Any, params: Tree, *more: list[Any]) -> Tree:
+        leaves, structure = jax.tree.flatten(params)
+        return structure.unflatten(map(function, leaves, self.low, self.high, *more))
+
+
+def _coordinates(bound: Any, layout: Layout, open_end: float) -> np.ndarray:
+    """A number stands for all the parameters below its place in the tree."""
+
+    def is_numbers(node: Any) -> bool:
+        is_list = isinstance(node, list | tuple) and bool(node) and all(map(is_numbers, node))
+        return node is None or np.isscalar(node) or hasattr(node, "dtype") or is_list
+
+    def spread(value: Any, params: Any) -> Any:
+        if isinstance(value, dict) and isinstance(params, dict) and value.keys() <= params.keys():
+            return {name: spread(value.get(name), params[name]) for name in params}
+        if isinstance(params, np.ndarray | np.generic) and is_numbers(value):
+            numbers = np.array(value, object)
+            numbers[np.equal(numbers, None)] = open_end  # type: ignore[call-overload]
+            return np.broadcast_to(numbers.astype(float), params.shape)
+        if params is None or value is None or np.isscalar(value) or getattr(value, "ndim", 1) == 0:
+            return jax.tree.map(lambda leaf: spread(value, leaf), params)
+        children = jax.tree.flatten(params, is_leaf=lambda node: node is not params)
+        return children[1].unflatten(map(spread, children[1].flatten_up_to(value), children[0]))
+
+    like = layout.merge(layout.split(np.zeros(layout.size)), fixed=False)
+    try:
+        return to_vector(spread(bound, like), float)
+    except (ValueError, TypeError) as error:
+        raise InputError(
+            f"Each of `bounds` is a number, None, or has the form of x0; got {bound!r:.60}."
+        ) from error
