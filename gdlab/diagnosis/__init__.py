@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gdlab.diagnosis import (  # noqa: F401  Each registers its probes.
+    arithmetic,
     flow,
     held_out,
     labels,
@@ -43,6 +44,8 @@ def investigate(subject: Subject) -> Inquiry:
                 continue
             if case and case.trials.is_out_of_time():
                 break
+            if case and probe.stage.is_about_the_descent and not case.has_a_descent_to_explain:
+                continue
             if not probe.when(subject):
                 continue
             if finding := probe.look(subject):

@@ -1,51 +1,103 @@
 """The evidence about one run, each piece gathered when it is first asked for."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, TypeVar
 
-import jax
 import numpy as np
+import pandas as pd
 
 from gdlab import curvature, execute
-from gdlab.core.arrays import precision
-from gdlab.core.objective import Objective
+from gdlab.diagnosis.breakdown import Breakdown, locate
 from gdlab.diagnosis.changes import Changes
+from gdlab.diagnosis.subject import Subject
 from gdlab.diagnosis.trials import ALLOWANCE_WORK, Trial, Trials
 from gdlab.execute import Status
+from gdlab.execute.records import Records
+from gdlab.execute.single import take_step
+from gdlab.execute.traced_job import TracedJob
 from gdlab.optimizers import method_of
-from gdlab.problems.models import LinearModel, Network
+from gdlab.summary import number
 
-MOST_PARAMETERS_SOLVED = 100
 PRODUCTS_FOR_SPECTRUM = 50
 CLEAR_SHARE = 0.1  # Of all the loss that there was to shed.
 CLEAR_RATIO, CLEAR_RATIO_WITH_NOISE = 100, 2
 EXPLODED = 1e3  # Times the first loss.
+LEARNED = 0.2  # Of the first loss.
 
 
-class Case:
-    def __init__(self, outcome: execute.Outcome) -> None:
-        self.run = Trial({}, outcome)
-        self.job = job = outcome.job
-        self.problem, self.optimizer, self.objective = job.problem, job.optimizer, job.objective
-        self.x0, self.x = np.asarray(job.x0, job.dtype), self.run.x
-        self.trials = Trials(self.run)
-        self.eps = float(np.finfo(job.dtype).eps)
+class Case(Subject):
+    """A subject with its run, and the trials that may be made of it."""
+
+    def __init__(self, outcome: execute.Outcome, seconds: float | None = None) -> None:
+        self.run = run = Trial({}, outcome)
+        self.trials = Trials(run, seconds)
+        super().__init__(outcome.job)
+        self.optimizer, self.x = self.job.optimizer, run.x
 
     @property
-    def is_solvable(self) -> bool:
-        """Whether one would solve this problem, where one only trains a network."""
-        if isinstance(self.problem, LinearModel | Network):
-            return isinstance(self.problem, LinearModel)
-        is_plain_function = len(self.problem.layout.paths) == 1 and not self.problem.data
-        return self.x.size <= MOST_PARAMETERS_SOLVED or is_plain_function or self.is_quadratic
+    def has_learned(self) -> bool:
+        return self.run.has_arrived or 0 <= self.run.loss < LEARNED * self.run.first_loss
+
+    @property
+    def is_solved_exactly(self) -> bool:
+        return self.is_solvable and not self.job.is_noisy
+
+    @property
+    def has_a_descent_to_explain(self) -> bool:
+        return not (self.run.has_arrived or (self.breakdown and self.breakdown.is_at_the_start))
+
+    @property
+    def is_alive(self) -> bool:
+        return self.run.status != Status.DIVERGED
+
+    @property
+    def rows_in_use(self) -> np.ndarray:
+        """A short run on many rows has drawn only some."""
+        order, steps = self.job.row_order, self.run.steps + 2
+        if order and self.problem.stream:
+            return np.union1d(self.surveyed, order.between(self.job.settings.seed, steps - 2, steps))
+        if order and steps * order.size < self.problem.rows and np.isfinite(self.run.loss):
+            return np.unique(order.between(self.job.settings.seed, 0, steps))
+        return super().rows_in_use
 
     @functools.cached_property
-    def is_quadratic(self) -> bool:
-        return self.problem.quadratic or curvature.is_quadratic(self.objective)
+    def breakdown(self) -> Breakdown | None:
+        return None if self.run.has_arrived else locate(self, self.trials)
+
+    @functools.cached_property
+    def traced(self) -> TracedJob:
+        return TracedJob(self.job)
+
+    @functools.cached_property
+    def first_gradient(self) -> np.ndarray:
+        return take_step(self.job, self.x0, None, 0).gradient
+
+    @functools.cached_property
+    def history(self) -> pd.Series:
+        """The loss by step."""
+        records = self._records(self.run)
+        return pd.Series(records.loss[0], records.steps, float).loc[: self.run.steps].dropna()
+
+    def path(self, trial: Trial) -> tuple[np.ndarray, np.ndarray]:
+        """The recorded steps and points, up to the trial's last."""
+        records, end = self._records(trial), trial.outcome.x_step[0]
+        before = records.path_steps < end
+        points = np.concatenate([records.arrays["path"][0, before], trial.outcome.x])
+        return np.append(records.path_steps[before], end), points
+
+    def _records(self, trial: Trial) -> Records:
+        """A run of a sweep has kept no path, so it is taken again."""
+        records = trial.outcome.records
+        if records is None or records.path is None:
+            records = self.note(Records, lambda: self.trials.execute(trial.outcome.job).records)
+        assert records
+        return records
 
     @property
-    def should_arrive(self) -> bool:
-        return self.is_solvable and not self.job.is_noisy
+    def progress(self) -> str:
+        first, last = number(self.run.first_loss), number(self.run.loss)
+        return f"the loss stayed at {last}" if first == last else f"the loss went from {first} to {last}"
 
     @property
     def has_exploded(self) -> bool:
@@ -65,14 +117,6 @@ class Case:
     @property
     def beta(self) -> float:
         return float(self.optimizer.hyperparameters.get("beta", 0))
-
-    def loss_at(self, x: np.ndarray, objective: Objective | None = None) -> float:
-        with precision(self.job.dtype), np.errstate(all="ignore"):
-            return float(_loss(objective or self.objective, x.astype(self.job.dtype)))
-
-    def gradient_at(self, x: np.ndarray) -> np.ndarray:
-        with precision(self.job.dtype):
-            return np.asarray(_gradient(self.objective, x.astype(self.job.dtype)))
 
     @functools.cached_property
     def first_spectrum(self) -> curvature.Spectrum | None:
@@ -121,11 +165,13 @@ class Case:
             return False
         if trial.has_arrived or than.status == Status.DIVERGED or not np.isfinite(than.loss):
             return True
+        if trial.validation_loss >= than.validation_loss and not self.is_solvable:
+            return False
         return self.is_clearly_lower(trial, than.loss)
 
     def is_clearly_lower(self, trial: Trial, than: float) -> bool:
         # A network's last digits are no gain, but those of a problem to be solved are.
-        ratio = CLEAR_RATIO if self.should_arrive else CLEAR_RATIO_WITH_NOISE
+        ratio = CLEAR_RATIO if self.is_solved_exactly else CLEAR_RATIO_WITH_NOISE
         is_far_lower = self.is_solvable and 0 <= ratio * trial.loss < than
         return is_far_lower or than - trial.loss > CLEAR_SHARE * (trial.first_loss - trial.loss)
 
@@ -133,9 +179,9 @@ class Case:
         """The first of these changes that works. A small problem has to arrive, if any can."""
         fallback = None
         for changes in candidates:
-            trial = (self.trials.patiently if self.should_arrive else self.trials.run)(changes)
+            trial = (self.trials.patiently if self.is_solved_exactly else self.trials.run)(changes)
             if trial and self.is_clearly_better(trial):
-                if trial.has_arrived or not self.should_arrive:
+                if trial.has_arrived or not self.is_solved_exactly:
                     return trial
                 fallback = fallback or trial
         return fallback
@@ -161,13 +207,3 @@ class Case:
             return None
         spectrum = curvature.spectrum(self.objective, x)
         return spectrum if np.isfinite(spectrum.top) else None
-
-
-@jax.jit
-def _loss(objective: Objective, x: jax.Array) -> jax.Array:
-    return objective(x)
-
-
-@jax.jit
-def _gradient(objective: Objective, x: jax.Array) -> jax.Array:
-    return jax.grad(objective)(x)

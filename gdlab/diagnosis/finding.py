@@ -37,7 +37,7 @@ class Finding:
     """`where` is a line, some leaves, some rows or a step; it is empty if the fault has no place.
 
     `reason` can follow the run's status, as in "Diverged: lr 1.01 is above the edge". `fix` was
-    seen to work. `remedies` are changes still to be tried, by a probe that needs no run.
+    seen to work. `remedies` are changes still to be tried, if this finding comes first.
     """
 
     cause: Cause

@@ -30,6 +30,11 @@ class Stage(enum.IntEnum):
         """Its evidence is a symptom of any earlier fault, so it counts only if there is none."""
         return self == Stage.ARITHMETIC or self >= Stage.LANDSCAPE
 
+    @property
+    def is_about_the_descent(self) -> bool:
+        """Then it has nothing to say of a run that arrived, or whose start has no loss."""
+        return Stage.OPTIMIZER <= self <= Stage.SPEED
+
 
 class Probe(NamedTuple):
     look: Callable[[Any], Finding | None]

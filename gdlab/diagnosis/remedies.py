@@ -8,6 +8,7 @@ from gdlab import curvature
 from gdlab.diagnosis.case import Case
 from gdlab.diagnosis.changes import Changes, rate_change, rounded
 from gdlab.diagnosis.finding import Finding
+from gdlab.diagnosis.subject import Subject
 from gdlab.diagnosis.trials import Trial, best_of, without_steps
 from gdlab.optimizers import ScaledLBFGS
 
@@ -38,11 +39,11 @@ def gentler_steps(case: Case) -> Iterator[Changes]:
     """A lower rate; and for training, where the rate is worth keeping, warm-up and clipping."""
     edge = case.first_edge
     guess = edge / 2 / case.lr if np.isfinite(edge) and edge <= 1.5 * case.lr else None
-    if guess and case.is_quadratic and case.should_arrive:
+    if guess and case.is_quadratic and case.is_solved_exactly:
         yield rate_change(case.optimizer, guess)
         return
     lower = search_rate(case, 0.1, guess)
-    others = list(_warmup_and_clip(case, lower)) if not case.should_arrive or lower is None else []
+    others = list(_warmup_and_clip(case, lower)) if not case.is_solved_exactly or lower is None else []
     probes = [lower, *map(case.trials.probe, others)]
     for probe in sorted(filter(None, probes), key=lambda probe: probe.rank):
         if probe.is_healthy:
@@ -55,7 +56,7 @@ def _warmup_and_clip(case: Case, lower: Trial | None) -> Iterator[Changes]:
     optimizer = case.optimizer
     if optimizer.has_rate and optimizer.lr_scale is None:
         yield {"warmup": max(10, int(rounded(case.trials.length / 10)))}
-    length = float(np.linalg.norm(case.gradient_at(case.x0).astype(float)))
+    length = float(np.linalg.norm(case.first_gradient.astype(float)))
     if optimizer.has_rate and optimizer.clip is None and 0 < length < np.inf:
         yield {"clip": rounded(length)}  # Only against gradients that grow later.
         if lower:  # So that the first step is no longer than at the rate that was stable.
@@ -66,7 +67,7 @@ def _warmup_and_clip(case: Case, lower: Trial | None) -> Iterator[Changes]:
 def better_conditioned(case: Case) -> Iterator[Changes]:
     """Ways to cope with curvatures far apart, the one closest to the user's own setup first."""
     yield from scaled_columns(case)
-    if not case.should_arrive:
+    if not case.is_solved_exactly:
         if case.method:
             yield from ({"optimizer": "adam", "lr": lr} for lr in (0.01, 0.001))
         return
@@ -86,7 +87,7 @@ def better_conditioned(case: Case) -> Iterator[Changes]:
 def with_arrival(case: Case, finding: Finding) -> Finding:
     """If a better rate is not enough, the finding with a fix that goes further."""
     fix, reason = finding.fix, finding.reason
-    if fix and (fix.has_arrived or not case.should_arrive):
+    if fix and (fix.has_arrived or not case.is_solved_exactly):
         return finding
     other = case.first_fix(better_conditioned(case))
     if not other or (fix and not other.has_arrived):
@@ -106,11 +107,11 @@ def scaled_columns(case: Case) -> Iterator[Changes]:
     if case.method and (probe := case.trials.run(scaled, steps=0)):
         edge = case.edge(Case(probe.outcome).first_spectrum)
         if np.isfinite(edge):
-            yield scaled | {"lr": rounded(edge / (2 if case.should_arrive else 10))}
+            yield scaled | {"lr": rounded(edge / (2 if case.is_solved_exactly else 10))}
     yield scaled
 
 
-def nearby_starts(case: Case, direction: np.ndarray | None = None) -> Iterator[Changes]:
+def nearby_starts(case: Subject, direction: np.ndarray | None = None) -> Iterator[Changes]:
     """Starts a little and a good way off the run's: along `direction`, or at random."""
     if direction is None:
         direction = np.random.default_rng(0).normal(size=case.x0.size)

@@ -117,7 +117,7 @@ def _large_inputs(subject: Subject, layer: Node, harm: str) -> Finding:
     remedies: list[Changes] = []
     if getattr(subject.problem, "scaling", None):
         remedies = [{"scale": True}]
-    elif subject.problem.data and not subject.problem.rowwise:
+    elif subject.problem.data and not (subject.problem.rowwise or subject.problem.stream):
         remedies = [{"divide": {name: rounded(np.abs(values).max(), 3)}}]
     return Finding(Cause.BAD_SCALE, reason, where=name, remedies=remedies)
 

@@ -5,28 +5,56 @@ import dataclasses
 import numpy as np
 
 from gdlab import curvature
-from gdlab.diagnosis.case import Case
+from gdlab.diagnosis.case import CLEAR_SHARE, Case
 from gdlab.diagnosis.changes import apply, rate_change, rate_in_words, rounded
 from gdlab.diagnosis.finding import Cause, Finding
+from gdlab.diagnosis.held_out import blindness
+from gdlab.diagnosis.probes import Stage, probe
 from gdlab.diagnosis.remedies import better_conditioned, gentler_steps, search_rate, with_arrival
-from gdlab.diagnosis.trials import ALLOWANCE_WORK, Trial, without_steps
+from gdlab.diagnosis.stuck import at_a_minimum
+from gdlab.diagnosis.trials import Trial, without_steps
 from gdlab.execute import Status
-from gdlab.summary import number
+from gdlab.summary import count, number
 
 ILL_CONDITIONED = 30
 ACCURACY = 1e-8
 WORTH_CHANGING = 2  # Times fewer steps.
 NEAR_THE_EDGE = 0.8
-CALMER = 0.25
-NETWORKS_NOISE = 0.05  # Of the loss that was shed: less than this is part of any training.
+CALMER, LOOKS = 0.25, 64
+ALL_BUT = 1e-7  # Of the loss that was shed.
 STRETCHES = ((10, 10), (3, 1), (3, 3), (30, 30))  # Divide the rate, and multiply the steps, by.
 
 
+def _can_gain(case: Case) -> bool:
+    """A network that has shed nearly all its loss leaves another rate nothing to win."""
+    run = case.run
+    return case.is_alive and (case.is_solvable or not 0 <= run.loss < CLEAR_SHARE * run.first_loss)
+
+
+@probe(Stage.SPEED, when=lambda case: case.is_alive and case.is_solved_exactly)
+def all_but_arrived(case: Case) -> Finding | None:
+    """The least curvature bounds how far off the minimum can be."""
+    spectrum, run = case.last_spectrum, case.run
+    if not (spectrum and spectrum.lowest > 0 and run.status == Status.UNFINISHED):
+        return None
+    slope = float(np.linalg.norm(case.gradient_at(case.x)))
+    gap, fall = slope**2 / (2 * spectrum.lowest), run.first_loss - run.loss
+    way = float(np.linalg.norm(case.x - case.x0))
+    if not (gap < ALL_BUT * fall and slope / spectrum.lowest < ALL_BUT**0.5 * way):
+        return None
+    reason = (
+        f"it has all but arrived: {case.progress}, and under {number(gap / fall, 1)} of that fall "
+        "is left."
+    )
+    return Finding(Cause.NONE, reason, remedies=[{}])
+
+
+@probe(Stage.SPEED, when=_can_gain)
 def by_theory(case: Case) -> Finding | None:
     """For descent and momentum in a bowl, the spectrum says what each remedy would buy."""
     method = case.method
     if not (
-        method and case.should_arrive and (spectrum := case.last_spectrum) and spectrum.top > 0
+        method and case.is_solved_exactly and (spectrum := case.last_spectrum) and spectrum.top > 0
     ):
         return None
     bottom, top, edge = spectrum.bottom, spectrum.top, case.edge(spectrum)
@@ -74,44 +102,11 @@ def ill_conditioned(case: Case) -> Finding | None:
     return Finding(Cause.ILL_CONDITIONED, reason, case.first_fix(better_conditioned(case)))
 
 
-def rate_too_low(case: Case) -> Finding | None:
-    fix = _better_rate(case, stride=10)
-    if not fix:
-        return None
-    reason = f"{rate_in_words(case.optimizer)} is too low: {_progress(case)}."
-    return Finding(Cause.LR_TOO_LOW, reason, fix)
-
-
-def rate_a_little_high(case: Case) -> Finding | None:
-    fix = _better_rate(case, stride=0.1)
-    if not fix:
-        return None
-    reason = f"{rate_in_words(case.optimizer)} is too high: {_progress(case)}."
-    return Finding(Cause.LR_TOO_HIGH, reason, fix)
-
-
-def _better_rate(case: Case, stride: float) -> Trial | None:
-    """A rate that does clearly better in the same number of steps."""
-    probe = search_rate(case, stride)
-    if not probe or not case.is_clearly_better(probe, than=_as_long_as(case, probe)):
-        return None
-    trial = case.trials.run(without_steps(probe))
-    if not (trial and case.is_clearly_better(trial)):
-        return None
-    held_out = trial.outcome.validation_loss
-    if held_out is not None and held_out >= case.run.outcome.validation_loss:
-        return None
-    return case.first_fix([without_steps(probe)]) or trial
-
-
-def _as_long_as(case: Case, probe: Trial) -> Trial | None:
-    return case.trials.probe({}) if "steps" in probe.changes else case.run
-
-
+@probe(Stage.SPEED, when=lambda case: case.is_alive and case.is_solvable)
 def hovering(case: Case) -> Finding | None:
     """Go on at the same rate and at a lower one: is more gained by calming down than by time?"""
     steps = min(case.run.steps, case.trials.left // 8)
-    if not case.optimizer.has_rate or steps < 20:
+    if not case.optimizer.has_rate or steps < 20 or case.trials.is_out_of_time(2 * steps):
         return None
     same, calm = _continued(case, steps, 1), _continued(case, steps, CALMER)
     if min(len(same), len(calm)) < 4:
@@ -125,8 +120,6 @@ def hovering(case: Case) -> Finding | None:
         f"the loss hovers around {number(level)}, and falls to {number(floor)} when the run goes "
         "on at a quarter of the rate. A rate that decays would settle too."
     )
-    if not case.is_solvable and level - floor < NETWORKS_NOISE * shed:
-        return Finding(Cause.NONE, f"no fault was found: {_progress(case)}. By now {seen}")
     if case.job.is_noisy and level - floor < shed / 2:
         reason = f"at {rate}, the noise of its steps keeps it from settling: {seen}"
         return Finding(Cause.NOISE_FLOOR, reason, _calmer_run(case))
@@ -135,20 +128,55 @@ def hovering(case: Case) -> Finding | None:
     return with_arrival(case, finding)
 
 
+@probe(Stage.SPEED, "no higher rate does clearly better", _can_gain)
+def rate_too_low(case: Case) -> Finding | None:
+    fix = _better_rate(case, stride=10)
+    if not fix:
+        return None
+    reason = f"{rate_in_words(case.optimizer)} is too low: {case.progress}."
+    return Finding(Cause.LR_TOO_LOW, reason, fix)
+
+
+@probe(Stage.SPEED, "no lower one does", _can_gain)
+def rate_a_little_high(case: Case) -> Finding | None:
+    fix = _better_rate(case, stride=0.1)
+    if not fix:
+        return None
+    reason = f"{rate_in_words(case.optimizer)} is too high: {case.progress}."
+    return Finding(Cause.LR_TOO_HIGH, reason, fix)
+
+
+def _better_rate(case: Case, stride: float) -> Trial | None:
+    """A rate that does clearly better in the same number of steps."""
+    probe = search_rate(case, stride)
+    if not probe or not case.is_clearly_better(probe, than=_as_long_as(case, probe)):
+        return None
+    trial = case.trials.run(without_steps(probe))
+    if not (trial and case.is_clearly_better(trial)):
+        return None
+    if trial.validation_loss >= case.run.validation_loss or blindness(case, trial):
+        return None  # It only learns the rows by heart.
+    return case.first_fix([without_steps(probe)]) or trial
+
+
+def _as_long_as(case: Case, probe: Trial) -> Trial | None:
+    return case.trials.probe({}) if "steps" in probe.changes else case.run
+
+
 def _continued(case: Case, steps: int, factor: float) -> np.ndarray:
-    """The loss over all rows, now and then, as the run goes on with its rate scaled."""
-    records = int(np.clip(ALLOWANCE_WORK / 4 / case.objective.work, 8, 64))
-    changes = {"steps": steps, "record_every": max(1, steps // records), "lr_factor": factor}
+    """The loss now and then, as the run goes on with its rate scaled."""
+    changes = {"steps": steps, "lr_factor": factor}
     job = case.job
     if job.settings.batches is not None:  # The given order has run out.
         settings = job.settings.replace(batches=None, batch_size=job.batch_sizes[0])
         job = dataclasses.replace(job, settings=settings)
-    outcome = case.trials.execute(apply(job, changes), after=case.run.outcome)
-    assert outcome.records is not None
-    losses = outcome.records.loss[0, outcome.records.steps > case.run.steps].astype(float)
-    if outcome.status[0] == Status.DIVERGED:
-        return losses[:0]
-    return np.where(np.isnan(losses), outcome.loss[0], losses)  # A run that ends stays there.
+    later = Trial(changes, case.trials.execute(apply(job, changes), after=case.run.outcome))
+    if later.status == Status.DIVERGED:
+        return np.empty(0)
+    taken, points = case.path(later)
+    wanted = np.linspace(case.run.steps, case.run.steps + steps, LOOKS + 1)[1:]
+    places = np.searchsorted(taken, wanted).clip(max=len(taken) - 1)  # A run that ends stays there.
+    return np.array([case.loss_at(point) for point in points[places]])
 
 
 def _calmer_run(case: Case) -> Trial | None:
@@ -165,18 +193,27 @@ def _calmer_run(case: Case) -> Trial | None:
     return None
 
 
+@probe(Stage.VERDICT, when=lambda case: case.run.has_arrived)
+def arrived(case: Case) -> Finding:
+    run = case.run
+    reason = f"nothing is wrong. The loss is {number(run.loss)} after {count(run.steps, 'step')}."
+    missed_goal = run.status == Status.CONVERGED and at_a_minimum(case)
+    return missed_goal or Finding(Cause.NONE, reason)
+
+
+@probe(Stage.VERDICT, when=lambda case: case.is_alive and not case.trials.was_cut_short)
 def out_of_steps(case: Case) -> Finding | None:
     """No other rate is clearly better, and the loss fell."""
     if case.run.steps and not case.run.is_healthy:
         return None
-    if not case.should_arrive:
-        return Finding(Cause.NONE, f"no fault was found: {_progress(case)}.")
+    if not case.is_solved_exactly:
+        return Finding(Cause.NONE, f"no fault was found: {case.progress}.")
     fix = case.first_fix([{}])
     if not (fix and fix.has_arrived):
         finding = ill_conditioned(case) or _flattening(case)
         if finding and finding.fix:
             return finding
-    return Finding(Cause.NONE, f"it only ran out of steps: {_progress(case)}.", fix)
+    return Finding(Cause.NONE, f"it only ran out of steps: {case.progress}.", fix)
 
 
 def _flattening(case: Case) -> Finding | None:
@@ -190,8 +227,9 @@ def _flattening(case: Case) -> Finding | None:
     return Finding(Cause.ILL_CONDITIONED, reason, case.first_fix(better_conditioned(case)))
 
 
-def _progress(case: Case) -> str:
-    run = case.run
-    if number(run.first_loss) == number(run.loss):
-        return f"the loss stayed at {number(run.loss)}"
-    return f"the loss went from {number(run.first_loss)} to {number(run.loss)}"
+@probe(Stage.VERDICT, when=lambda case: not case.trials.was_cut_short)
+def unknown(case: Case) -> Finding:
+    reason = "no cause was found in the data, the gradient or the rate."
+    if not type(case.optimizer).__module__.startswith("gdlab."):
+        reason += f" gd.check_optimizer can compare {case.optimizer.name} with a reference."
+    return Finding(Cause.UNKNOWN, reason, remedies=better_conditioned(case))

@@ -1,6 +1,8 @@
 """The evidence that needs no training, each piece gathered when it is first asked for."""
 
 import functools
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -8,8 +10,10 @@ import numpy as np
 from gdlab import curvature, execute
 from gdlab.core.arrays import Rows, count_rows, precision
 from gdlab.core.objective import Objective
+from gdlab.core.streams import BatchFunction, DiskArrays
 from gdlab.diagnosis.anatomy import Anatomy, Node
-from gdlab.diagnosis.changes import listed
+from gdlab.diagnosis.breakdown import Breakdown, at_the_start
+from gdlab.diagnosis.changes import array_names, listed
 from gdlab.diagnosis.tape import Recorder, Tape, size
 from gdlab.errors import InputError
 from gdlab.execute import score
@@ -19,24 +23,47 @@ MOST_PARAMETERS_SOLVED = 100
 # A tape takes a prime number of rows, so that an axis of that length must be the rows' axis.
 ROWS_ON_TAPE = (61, 59, 53, 47, 43, 41, 37, 31, 29, 23, 19, 17, 13, 11, 7)
 NUMBERS_ON_TAPE, MOST_NUMBERS_ON_TAPE = 2e6, 2e8  # Every value is held in memory at once.
-ROWS_SURVEYED = 4096
+ROWS_SURVEYED, BATCHES_TRIED = 4096, 32
 WAKING_STEPS, WAKING_SIZE = 3, 0.05
 HARD_PUSH = 100
+
+Evidence = TypeVar("Evidence")
 
 
 class Subject:
     """A problem at its start, with the batches that a run would take."""
 
-    has_learned = is_solved_exactly = False  # Only a run can be.
-
     def __init__(self, job: execute.Job) -> None:
         self.job, self.problem, self.objective = job, job.problem, job.objective
+        if job.sample is not job.score:
+            self.objective = job.objective.sample(count_rows(job.sample.rows))
         self.x0 = np.asarray(job.x0, job.dtype)
         self.eps = float(np.finfo(job.dtype).eps)
-        self.array_names = [
-            f"data{jax.tree_util.keystr(path)}"
-            for path, _ in jax.tree.leaves_with_path(self.problem.data)
-        ]
+        self.array_names = array_names(self.problem.data)
+        self._notes: dict[Hashable, Any] = {}
+
+    def note(self, key: Hashable, gather: Callable[[], Evidence]) -> Evidence:
+        """Evidence that several probes share is gathered once."""
+        if key not in self._notes:
+            self._notes[key] = gather()
+        return self._notes[key]
+
+    @property
+    def has_learned(self) -> bool:
+        return False
+
+    @property
+    def has_exploded(self) -> bool:
+        return False
+
+    @functools.cached_property
+    def breakdown(self) -> Breakdown | None:
+        return at_the_start(self, BATCHES_TRIED if self.job.is_noisy else 1)
+
+    @property
+    def is_solved_exactly(self) -> bool:
+        """Whether a run should arrive at a minimum, and not merely train."""
+        return False
 
     @property
     def is_solvable(self) -> bool:
@@ -59,9 +86,13 @@ class Subject:
             return np.asarray(_gradient(self.objective, x.astype(self.job.dtype)))
 
     def rows_at(self, indices: np.ndarray) -> Rows:
+        if isinstance(self.problem.stream, DiskArrays):
+            return self.problem.stream.read(indices)
         return jax.tree.map(lambda array: array[indices], self.problem.data)
 
     def batch(self, step: int) -> Rows:
+        if isinstance(self.problem.stream, BatchFunction):
+            return self.problem.stream.batch(self.job.settings.seed, step)
         indices = self.job.batch(step)
         return self.problem.data if indices is None else self.rows_at(indices)
 
@@ -70,13 +101,16 @@ class Subject:
 
     @property
     def rows_in_use(self) -> np.ndarray:
-        return np.arange(count_rows(self.problem.data))
+        """Those to search for bad values. The rows of a function have no positions to name."""
+        if isinstance(self.problem.stream, BatchFunction):
+            return np.arange(0)
+        return np.sort(self.surveyed) if self.problem.stream else np.arange(self.problem.rows)
 
     @functools.cached_property
     def surveyed(self) -> np.ndarray:
         """The positions of a fixed sample of rows."""
-        rows = count_rows(self.problem.data)
-        return np.random.default_rng(0).choice(rows, min(rows, ROWS_SURVEYED), replace=False)
+        count = min(count_rows(self.problem.data), ROWS_SURVEYED)
+        return np.random.default_rng(0).choice(self.problem.rows, count, replace=False)
 
     @functools.cached_property
     def survey(self) -> list[np.ndarray]:

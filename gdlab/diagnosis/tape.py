@@ -44,7 +44,7 @@ class Recorder:
         with precision(layout.dtype):
             arguments = self._arguments(np.zeros(layout.size, layout.dtype), rows, 0)
             # A new trace, since an equal one that is kept may have come from other lines of code.
-            closed = jax.make_jaxpr(lambda *given: _training_loss(problem, *given))(*arguments)
+            closed = jax.make_jaxpr(lambda *given: problem.training_loss(*given)[0])(*arguments)
             self.anatomy = Anatomy(closed.jaxpr, len(layout.shapes), len(jax.tree.leaves(rows)))
             self._constants, reading = closed.consts, Reading(closed.jaxpr)
         self._zeros = {node: _zeros(node) for node in self.anatomy.outputs if node.has_gradient}
@@ -71,11 +71,8 @@ class Recorder:
     def _arguments(self, x: np.ndarray, rows: Rows, step: int) -> tuple[Any, ...]:
         problem, layout = self.problem, self.problem.layout
         key = step_key(np.uint32(self.seed), step) if problem.takes_key else None
-        return layout.split(x.astype(layout.dtype)), cast(rows, layout.bits), key, []
-
-
-def _training_loss(problem: Problem, params: Any, rows: Rows, key: Any, state: Any) -> jax.Array:
-    return problem.loss_at(params, rows, key)
+        rows, state = cast((rows, problem.state_arrays), layout.bits)
+        return layout.split(x.astype(layout.dtype)), rows, key, state
 
 
 def _program(anatomy: Anatomy, pushed: list[Node]) -> Any:

@@ -1,18 +1,20 @@
 """Runs that test a change, within a budget of steps."""
 
 import math
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from gdlab import execute
+from gdlab.core.arrays import count_rows
 from gdlab.diagnosis.changes import Changes, apply, in_words, rounded
 from gdlab.execute import Status
 from gdlab.summary import count, number
 
 # The budget is this many times the run's own steps, plus an allowance that short runs need.
-RUNS_IN_BUDGET = 5
+RUNS_IN_BUDGET = 3
 ALLOWANCE_WORK = 1e9  # In numbers computed, so a costly loss gets fewer steps.
 ALLOWANCE_STEPS = (500, 500_000)
 PROBES_IN_BUDGET = 40
@@ -37,7 +39,13 @@ class Trial:
 
     @property
     def loss(self) -> float:
-        return float(self.outcome.loss[0])
+        return float(self.outcome.sample_loss[0])
+
+    @property
+    def validation_loss(self) -> float:
+        """NaN where no rows are held out."""
+        losses = self.outcome.sample_validation_loss
+        return np.nan if losses is None else float(losses[0])
 
     @property
     def first_loss(self) -> float:
@@ -50,9 +58,8 @@ class Trial:
     @property
     def is_healthy(self) -> bool:
         """Whether it arrived, or is still on its way down."""
-        return self.has_arrived or (
-            self.status == Status.UNFINISHED and self.loss < self.first_loss
-        )
+        is_going = self.status in (Status.UNFINISHED, Status.STOPPED)
+        return self.has_arrived or (is_going and self.loss < self.first_loss)
 
     @property
     def rank(self) -> tuple[int, float]:
@@ -67,16 +74,20 @@ class Trial:
             result = "converges" if self.status == Status.CONVERGED else "reaches the goal"
             return f"{in_words(self.changes)} it {result} in {steps}."
         changes = in_words(without_steps(self) or self.changes)
-        return f"{changes} the loss falls to {number(self.loss)} in {steps}."
+        text = f"{changes} the loss falls to {number(self.loss)} in {steps}"
+        if np.isnan(self.validation_loss):
+            return f"{text}."
+        return f"{text}, and the validation loss to {number(self.validation_loss, 3)}."
 
 
 class Trials:
     """Runs variants of one job, and counts their steps against `budget`."""
 
-    def __init__(self, run: Trial) -> None:
-        self.job = job = run.outcome.job
-        share = min(1, len(rows) / job.problem.rows) if (rows := job.batch(0)) is not None else 1
-        self.step_work = max(1.0, job.objective.work * share)
+    def __init__(self, run: Trial, seconds: float | None = None) -> None:
+        self.original, self.job = run, (job := run.outcome.job)
+        self.deadline, self.was_cut_short = time.monotonic() + (seconds or np.inf), False
+        share = job.batch_sizes[0] / count_rows(job.sample.rows) if job.has_batches else 1
+        self.step_work = max(1.0, job.sample.work * share)
         allowance = int(np.clip(ALLOWANCE_WORK / self.step_work, *ALLOWANCE_STEPS))
         self.budget = RUNS_IN_BUDGET * run.steps + allowance
         self.spent = 0
@@ -96,6 +107,13 @@ class Trials:
     def left(self) -> int:
         return self.budget - self.spent
 
+    def is_out_of_time(self, steps: int = 0) -> bool:
+        """Whether so many more steps would end after the deadline."""
+        pace = self.original.outcome.seconds / max(1, self.original.steps)
+        is_late = time.monotonic() + steps * pace > self.deadline
+        self.was_cut_short |= is_late
+        return is_late
+
     def execute(self, job: execute.Job, after: execute.Outcome | None = None) -> execute.Outcome:
         share = min(1, (self.spent + job.budget) / self.budget)
         with execute.progress.part(min(share, self.spent / self.budget), share, "diagnosing"):
@@ -108,13 +126,16 @@ class Trials:
         steps = self.length if steps is None else steps
         if self.job.settings.batches is not None and steps > len(self.job.settings.batches):
             return None
-        if apply(self.job, changes).budget != steps:
+        if self.job.with_settings(batch_size=changes.get("batch_size", self.job.settings.batch_size)).budget != steps:
             changes = changes | {"steps": steps}
         name = repr(sorted(changes.items()))
         if name not in self._done:
-            if steps > self.left:
+            if steps > self.left or self.is_out_of_time(steps):
                 return None
-            self._done[name] = Trial(changes, self.execute(apply(self.job, changes)))
+            outcome = self.execute(apply(self.job, changes))
+            if outcome.job.problem is self.job.problem and outcome.job.is_noisy and not changes.keys() & {"start", "rescale", "batch_size"}:
+                vars(outcome)["first_loss"] = self.original.outcome.first_loss  # It is the same.
+            self._done[name] = Trial(changes, outcome)
         return self._done[name]
 
     def probe(self, changes: Changes) -> Trial | None:

@@ -9,6 +9,7 @@ from gdlab import curvature
 from gdlab.diagnosis.case import Case
 from gdlab.diagnosis.changes import Changes, apply
 from gdlab.diagnosis.finding import Cause, Finding
+from gdlab.diagnosis.probes import Stage, probe
 from gdlab.diagnosis.remedies import search_rate
 from gdlab.diagnosis.trials import Trial
 from gdlab.optimizers import ScaledLBFGS
@@ -22,6 +23,7 @@ SCOUT_STEPS = 1000
 PENALTY = 0.01
 
 
+@probe(Stage.LANDSCAPE)
 def no_minimum(case: Case) -> Finding | None:
     if case.problem.quadratic or getattr(case.problem, "l2", False):
         return None
@@ -79,7 +81,7 @@ def limit_along(case: Case, x: np.ndarray, direction: np.ndarray) -> float | Non
 
 
 def _jumped_over_a_minimum(case: Case) -> bool:
-    if not case.should_arrive or case.run.is_healthy:
+    if not case.is_solved_exactly or case.run.is_healthy:
         return False
     probe = search_rate(case, 0.1)
     return probe is not None and probe.has_arrived
@@ -135,5 +137,5 @@ def _separable(case: Case) -> Finding | None:
 
 def _penalties(case: Case) -> Iterator[Changes]:
     yield {"l2": PENALTY}
-    if case.should_arrive:
+    if case.is_solved_exactly:
         yield {"l2": PENALTY, "optimizer": "lbfgs"}
