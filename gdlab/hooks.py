@@ -1,9 +1,10 @@
-"""The one way up the layers: a result's `plot` and `report` need `reports`, which lies above it.
+"""The one way up the layers: a result's `plot` and `save` need packages that lie above it.
 
-The package's `__init__`, which is above both, supplies the function. No lower module imports it.
+The package's `__init__`, which is above both, supplies the functions. No lower module imports it.
 """
 
 from collections.abc import Callable
 from typing import Any
 
 load_reports: Callable[[], Any]
+load_saving: Callable[[], Any]

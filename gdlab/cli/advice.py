@@ -12,6 +12,7 @@ from gdlab.cli.options import (
     New,
     Output,
     RunOptions,
+    Saving,
     Source,
     Steps,
     TableOptions,
@@ -50,7 +51,7 @@ def _fixed(command: Command, changes: dict[str, Any], optimizer: Optimizer) -> s
     is_too_long = np.size(changes.get("start", 0)) > MOST_NUMBERS_TYPED
     if not changes or changes.keys() - known or is_too_long:
         return None
-    stale = [*names_in(Output), *names_in(New), *names_in(Steps)]
+    stale = [*names_in(Output), *names_in(New), *names_in(Steps), *names_in(Saving)]
     stale += [old for new, old in (("steps", "epochs"), ("scale", "start")) if new in changes]
     if "optimizer" in changes:
         kept = () if changes["optimizer"] == "lbfgs" else ("clip", "warmup")

@@ -16,7 +16,9 @@ from gdlab.cli.options import (
     Method,
     New,
     Output,
+    Prediction,
     RunOptions,
+    Saving,
     Source,
     Steps,
     TableOptions,
@@ -33,6 +35,7 @@ VERBS: dict[str, tuple[str, tuple[type, ...]]] = {
     "explain": ("Find the curvature, the edge of stability and the fastest rate.", (Curvature,)),
     "tune": ("Find an optimizer's best setting.", (Method, RunOptions, Many)),
     "compare": ("Race optimizers, each one tuned first.", (Method, RunOptions, Many)),
+    "predict": ("Predict the rows of a table with a saved fit.", (Prediction,)),
 }
 
 
@@ -56,7 +59,9 @@ def _program(verbs: list[str]) -> Any:
     )
     for verb in verbs:
         text, groups = VERBS[verb]
-        app.command(verb, help=text)(_entry(verb, [Source, *groups, TableOptions, Output]))
+        if verb != "predict":
+            groups = (Source, *groups, TableOptions, Output, *[Saving] * (RunOptions in groups))
+        app.command(verb, help=text)(_entry(verb, groups))
     return typer.main.get_command(app)
 
 
@@ -82,9 +87,12 @@ def _entry(verb: str, groups: Sequence[type]) -> Callable[..., None]:
 
     def entry(**options: Any) -> None:
         try:
-            from gdlab.cli import verbs
+            from gdlab.cli import predict, verbs
 
-            status = verbs.perform(Command.of(verb, options))
+            if verb == "predict":
+                status = predict.perform(Prediction(**options))
+            else:
+                status = verbs.perform(Command.of(verb, options))
         except InputError as error:
             terminal.note(f"Error: {error}")
             status = BAD_INPUT

@@ -12,7 +12,6 @@ import numpy as np
 
 from gdlab.cli import keywords, scripts, values
 from gdlab.cli.options import Command, Method, flag, names_in
-from gdlab.cli.schedules import Decay
 from gdlab.errors import InputError, unknown_name
 from gdlab.optimizers import (
     SGD,
@@ -26,6 +25,7 @@ from gdlab.optimizers import (
     as_optimizer,
     from_optax,
 )
+from gdlab.optimizers.schedules import Decay, product
 from gdlab.optimizers.wrapped import is_transformation
 
 # In the order in which settings imply one: --lr alone means SGD, and with --beta, momentum.
@@ -168,7 +168,7 @@ def _rate_scale(command: Command) -> Callable[[Any], Any] | None:
     from gdlab.diagnosis import warmup
 
     rise = warmup(method.warmup)
-    return (lambda step: rise(step) * decay(step)) if decay else rise
+    return product(rise, decay) if decay else rise
 
 
 def _with_settings(named: Choice, settings: dict[str, Any]) -> Choice:

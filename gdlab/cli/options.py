@@ -179,6 +179,32 @@ class Output:
 
 
 @dataclass(frozen=True)
+class Saving:
+    """What the verbs that descend take."""
+
+    save: Annotated[Text, option("Output", "FILE", "Keep it, for gd.load or gdlab predict")] = None
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """All that `predict` takes."""
+
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A file from gdlab fit --save")]
+    table: Annotated[str, typer.Argument(metavar="TABLE", help="The rows to predict")]
+    missing: Annotated[Texts, option("Table", "A,B", "Marks for no value. Default: the fit's")] = (
+        None
+    )
+    decimal: Annotated[Text, option("Table", "MARK", "The decimal mark. Default: the fit's")] = None
+    sep: Annotated[Text, option("Table", "MARK", "The separator. Default: the fit's")] = None
+    sheet: Annotated[Text, option("Table", "SHEET", "A workbook's sheet, by name or from 0")] = None
+    header: Annotated[
+        int | None, option("Table", "LINE", "The line of the column names, or 0 for none")
+    ] = None
+    json: Annotated[bool, option("Output", " ", "Print one JSON object", "--json")] = False
+    out: Annotated[Text, option("Output", "FILE", "Write the table: .csv, .tsv, .parquet")] = None
+
+
+@dataclass(frozen=True)
 class Command:
     """A verb, and the options that are not at their defaults."""
 
@@ -215,7 +241,7 @@ class Command:
         return shlex.join(words)
 
 
-GROUPS = (Source, TableOptions, Method, RunOptions, Many, Steps, New, Curvature, Output)
+GROUPS = (Source, TableOptions, Method, RunOptions, Many, Steps, New, Curvature, Output, Saving)
 
 
 def names_in(group: type) -> list[str]:

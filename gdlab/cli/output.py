@@ -10,7 +10,7 @@ import pandas as pd
 
 from gdlab.cli import scripts, terminal, values
 from gdlab.cli.advice import Advice, advice
-from gdlab.cli.options import Command, Output, flag
+from gdlab.cli.options import Command, Output, Saving, flag
 from gdlab.cli.serialize import to_json, with_labels
 from gdlab.errors import InputError
 from gdlab.summary import Summary
@@ -44,6 +44,10 @@ def check_paths(command: Command) -> None:
     for name, suffixes in SUFFIXES.items():
         if (path := getattr(output, name)) is not None:
             check_output(path, inputs=_inputs(command), suffixes=suffixes)
+    if (path := command[Saving].save) is not None:
+        from gdlab import saving
+
+        saving.check_output(path, _inputs(command))
 
 
 def deliver(answer: Answer, command: Command) -> None:
@@ -59,6 +63,7 @@ def deliver(answer: Answer, command: Command) -> None:
             terminal.say(f"\n{found.text()}")
     finally:  # Ctrl-C in the diagnosis must not lose the result.
         _save_table(answer, command)
+        _save_result(answer, command)
         if is_json:
             terminal.say(_json(answer, found))
 
@@ -96,6 +101,17 @@ def _save_table(answer: Answer, command: Command) -> None:
         terminal.note(f"Did not write {path}: there is no usable result.")
 
 
+def _save_result(answer: Answer, command: Command) -> None:
+    if (path := command[Saving].save) is None:
+        return
+    if answer.status or not getattr(answer.result, "usable", True):  # A good one may lie there.
+        terminal.note(f"Did not write {path}: there is no usable result.")
+        return
+    with terminal.working():
+        answer.result.save(path, _inputs(command))
+    terminal.note(f"Wrote {path}")
+
+
 def _inputs(command: Command) -> list[str]:
     """The files that the command reads, which no output may replace."""
     named = [command.options[name] for name in INPUTS if name in command.options]
@@ -123,7 +139,8 @@ def _portable(command: Command) -> Command:
         return text.replace(file, Path(file).name, 1) if is_path else text
 
     options = command.options
-    files: dict[str, Any] = {name: Path(options[name]).name for name in options.keys() & SUFFIXES}
+    written = options.keys() & {*SUFFIXES, "save"}
+    files: dict[str, Any] = {name: Path(options[name]).name for name in written}
     files |= {name: without_folder(options[name]) for name in options.keys() & INPUTS}
     specs = (spec for text in options.get("optimizer", []) for spec in values.split_specs(text))
     return command.changed(["scheduler"], **files, optimizer=list(map(without_folder, specs)))

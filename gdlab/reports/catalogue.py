@@ -11,10 +11,12 @@ from gdlab.reports import (
     fitting,
     races,
     runs,
+    saved,
     sweeps,
     tunings,
     typeset,
 )
+from gdlab.saving.results import Saved
 from gdlab.verbs.compare import Comparison
 from gdlab.verbs.explain import Explanation
 from gdlab.verbs.fit import Fit
@@ -46,6 +48,8 @@ NEEDS = {
 
 def of(result: Result) -> dict[str, Draw]:
     """The figures that apply to this result, by kind, the most useful first."""
+    if isinstance(result, Saved):
+        return saved.figures(result)
     own = FIGURES[type(result)](result) if type(result) in FIGURES else {}
     return own | fitting.figures(result)
 
@@ -66,6 +70,8 @@ def chosen(result: Result, kind: str | None, moving: bool = False) -> Draw:
         raise InputError("The first argument names a kind of figure. Give the axes as ax=.")
     if kind in figures:
         return figures[kind]
+    if isinstance(result, Saved):
+        raise InputError(f"{unknown_name('figure', kind, figures)}. For others: {result.advice()}")
     if kind in NEEDS:
         raise InputError(f"The figure '{kind}' needs {NEEDS[kind]}. Choices: {', '.join(figures)}")
     raise unknown_name("figure", kind, figures)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from gdlab.reports import catalogue
+from gdlab.saving.results import Saved
 from gdlab.verbs.compare import Comparison
 from gdlab.verbs.fit import Fit
 from gdlab.verbs.result import Result
@@ -17,6 +18,8 @@ MOST_REPLAY_WORK = 3e8  # Steps, times the numbers computed for one loss.
 
 def leading_run(result: Any) -> Run | None:
     """The run that a result is about, or the best of its runs."""
+    if isinstance(result, Saved):  # It cannot be taken again.
+        return None
     if isinstance(result, Comparison):
         return result.sweeps[result.table["optimizer"][result.table["rank"].idxmin()]].best
     found = [result, *(getattr(result, name, None) for name in ("run", "least_bad", "best"))]
@@ -31,6 +34,8 @@ def is_cheap(run: Run, passes: int = 0) -> bool:
 
 def quick_figures(result: Result, run: Run | None) -> list[Draw]:
     drawings = catalogue.of(result)
+    if isinstance(result, Saved):
+        return [draw for kind, draw in drawings.items() if kind in FREE_KINDS | RECORDED_KINDS]
     if "map" in drawings:  # It shows the steps, or else the loss.
         drawings.pop("steps")
     is_recorded = run is not None and run.outcome.records is not None

@@ -3,6 +3,7 @@
 import functools
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
 from gdlab.execute import Status
@@ -33,16 +34,19 @@ def _race(comparison: Comparison, ax: Axes, label: str | None) -> Axes:
     return curves.by_step(ax, lines, title, runs.loss_label([s.job for s in sweeps.values()]))
 
 
-def _typical(name: str, sweep: Sweep) -> Curve:
-    """A run that has ended stays at its last loss, so that the median is over all of them."""
-    table = history.of_sweep(sweep.outcome).pivot(index="step", columns="run", values="loss")
+def spread(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """The steps, and the least, median and greatest loss. An ended run stays at its last."""
+    table = rows.pivot(index="step", columns="run", values="loss")
     losses = table.interpolate("index", limit_area="inside").ffill().fillna(np.inf).to_numpy()
-    low, middle, high = np.quantile(losses, [0, 0.5, 1], axis=1, method="nearest")
+    return table.index.to_numpy(), np.quantile(losses, [0, 0.5, 1], axis=1, method="nearest")
+
+
+def _typical(name: str, sweep: Sweep) -> Curve:
+    steps, (low, middle, high) = spread(history.of_sweep(sweep.outcome))
     diverged = sweep.outcome.codes == Status.DIVERGED.code
     if diverged.any():
         name += ": diverged" if diverged.all() else f": {diverged.sum()} diverged"
     band = (low, high) if len(sweep) > 1 else None
-    steps = table.index.to_numpy()
     blew_up = runs.blew_up(sweep.outcome).mean() > 0.5
     return Curve(
         steps, middle, name, repr(sweep.optimizer), bool(blew_up), band, noisy=sweep.job.is_noisy

@@ -16,8 +16,12 @@ FARTHEST_FAILURE = 5
 
 
 def figures(tuning: Tuning) -> dict[str, Draw]:
-    of_run = runs.figures(tuning.least_bad)
-    return {"rates": functools.partial(_rates, tuning)} | of_run if _tuned(tuning) else of_run
+    return of_settings(tuning) | runs.figures(tuning.least_bad)
+
+
+def of_settings(tuning: Tuning) -> dict[str, Draw]:
+    """These use documented attributes alone, so a saved tuning has them too."""
+    return {"rates": functools.partial(_rates, tuning)} if _tuned(tuning) else {}
 
 
 def _tuned(tuning: Tuning) -> list[str]:

@@ -1,5 +1,6 @@
-"""What every result can do: print itself, draw itself, and write a page."""
+"""What every result can do: print itself, draw itself, write a page, and be saved."""
 
+import abc
 import io
 import os
 import pickle
@@ -20,7 +21,7 @@ PLOT_SUFFIXES = (".png", ".svg", ".pdf", ".gif")
 PAGE_SUFFIXES = (".html", ".htm")
 
 
-class Result:
+class Result(metaclass=abc.ABCMeta):  # noqa: B024  So that a saved run can count as a Run.
     # The attributes that `--json` prints.
     fields: ClassVar[tuple[str, ...]] = ()
 
@@ -115,6 +116,15 @@ class Result:
     ) -> Path:
         """Write one HTML page that works offline. It quotes `command`, or else the Python call."""
         return hooks.load_reports().report(self, path, command, inputs)
+
+    def save(self, path: PathLike, inputs: Iterable[PathLike] = ()) -> Path:
+        """Write one file of arrays and JSON, which `gd.load` opens. It holds no code and no rows.
+
+        The file appears whole or not at all, and never replaces any of `inputs`.
+
+        >>> run.save("run.gdlab")
+        """
+        return hooks.load_saving().save(self, path, inputs)
 
 
 def _pickled(result: Result) -> bytes:

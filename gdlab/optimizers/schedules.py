@@ -1,4 +1,4 @@
-"""The decaying rates of --schedule."""
+"""Factors on the rate, by step: the decays of --schedule, and the product of two."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -30,3 +30,9 @@ class Decay:
 
     def __call__(self, step: Array) -> Array:
         return SHAPES[self.shape](jnp.minimum(1, step / max(self.steps, 1)))
+
+
+def product(
+    earlier: Callable[[Array], Array], schedule: Callable[[Array], Array]
+) -> Callable[[Array], Array]:
+    return lambda step: earlier(step) * schedule(step)
