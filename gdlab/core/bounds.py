@@ -26,7 +26,7 @@ class Bounds(NamedTuple):
         low, high = _coordinates(given[0], layout, -np.inf), _coordinates(given[1], layout, np.inf)
         for place in np.flatnonzero(~(low <= high) | (low == np.inf) | (high == -np.inf)):
             raise InputError(
-                f"No value of {layout.label(place)} lies between its bounds, "
+                f"No value of {layout.label(int(place))} lies between its bounds, "
                 f"{low[place]:g} and {high[place]:g}."
             )
         return cls(low, high)
@@ -45,7 +45,7 @@ class Bounds(NamedTuple):
 
     def _by_leaf(self, function: Any, params: Tree, *more: list[Any]) -> Tree:
         leaves, structure = jax.tree.flatten(params)
-        return structure.unflatten(map(function, leaves, self.low, self.high, *more))
+        return jax.tree.unflatten(structure, map(function, leaves, self.low, self.high, *more))
 
 
 def _coordinates(bound: Any, layout: Layout, open_end: float) -> np.ndarray:
@@ -64,8 +64,12 @@ def _coordinates(bound: Any, layout: Layout, open_end: float) -> np.ndarray:
             return np.broadcast_to(numbers.astype(float), params.shape)
         if params is None or value is None or np.isscalar(value) or getattr(value, "ndim", 1) == 0:
             return jax.tree.map(lambda leaf: spread(value, leaf), params)
-        children = jax.tree.flatten(params, is_leaf=lambda node: node is not params)
-        return children[1].unflatten(map(spread, children[1].flatten_up_to(value), children[0]))
+        return jax.tree.map(
+            lambda child, part: spread(part, child),
+            params,
+            value,
+            is_leaf=lambda n: n is not params,
+        )
 
     like = layout.merge(layout.split(np.zeros(layout.size)), fixed=False)
     try:

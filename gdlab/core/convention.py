@@ -50,7 +50,7 @@ class Convention:
             if place > arrays or each.kind is each.KEYWORD_ONLY
         }
         required = {name for name, value in defaults.items() if value is inspect.Parameter.empty}
-        self.graph, self.state_layout, self.keywords = graph, StateLayout(model_state), keywords
+        self.graph, self.state_layout, self.keywords = graph, StateLayout(model_state), {**keywords}
         self.takes_key, self.needs_key = "key" in defaults, "key" in required
         self.takes_train = "train" in required or isinstance(defaults.get("train"), bool)
         self.takes_state = model_state is not None and graph is None

@@ -25,16 +25,15 @@ class StateLayout:
         if any(array.dtype.kind in "OSU" for array in self.arrays(state)):
             raise InputError("`model_state` must be a pytree of arrays of numbers.")
 
-    def arrays(self, state: Any) -> list[np.ndarray]:
+    def arrays(self, state: Any) -> list[Any]:
         leaves = map(_plain, jax.tree.leaves(state))
         return [leaf if isinstance(leaf, jax.core.Tracer) else np.array(leaf) for leaf in leaves]
 
     def tree(self, arrays: list[Any]) -> Any:
         """The state in the user's form. Leading axes are kept."""
         pairs = zip(arrays, self._key_kinds, strict=True)
-        return self._structure.unflatten(
-            a if kind is None else jax.random.wrap_key_data(a, impl=kind) for a, kind in pairs
-        )
+        leaves = [a if k is None else jax.random.wrap_key_data(a, impl=k) for a, k in pairs]
+        return jax.tree.unflatten(self._structure, leaves)
 
     def following(self, state: Any, earlier: list[Any]) -> list[jax.Array]:
         """The arrays of the state that a loss returned, in the types of the earlier ones."""

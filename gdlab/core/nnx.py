@@ -17,7 +17,7 @@ def split(modules: Any) -> tuple[Tree, Tree]:
     """The `Param`s, and all the other variables, as nested dicts of arrays."""
     from flax import nnx
 
-    params, rest = nnx.split(modules, nnx.Param, ...)[1:]
+    _, params, rest = _split(modules)
     return nnx.to_pure_dict(params), nnx.to_pure_dict(rest)
 
 
@@ -29,8 +29,8 @@ class Graph:
 
         if not all(map(_is_module, _nodes(modules))):
             raise InputError("Beside an NNX module, a start holds nothing else. Use an nnx.Param.")
-        given, params, rest = nnx.split(modules, nnx.Param, ...)
-        self._structures = jax.tree.structure(params), jax.tree.structure(rest)
+        given, params, rest = _split(modules)
+        self._structures: Any = jax.tree.structure(params), jax.tree.structure(rest)
         self._state_paths = [path for path, _ in nnx.to_flat_state(rest)]
         scoring = _in_mode(modules, "eval")
         # A module that is only partly in eval mode has had those parts frozen on purpose.
@@ -53,13 +53,19 @@ class Graph:
         return jax.tree.leaves([variables[path] for path in self._state_paths])
 
 
+def _split(modules: Any) -> Any:
+    from flax import nnx
+
+    return nnx.split(modules, nnx.Param, ...)
+
+
 def _in_mode(modules: Any, mode: str) -> Any:
     from flax import nnx
 
     copy = nnx.clone(modules)
     for module in _nodes(copy):
         getattr(module, mode)()
-    return nnx.split(copy, nnx.Param, ...)[0]
+    return _split(copy)[0]
 
 
 def _nodes(tree: Any) -> list[Any]:

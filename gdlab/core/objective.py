@@ -57,7 +57,8 @@ class Objective:
             return self.loss(params, self.rows)
         # So that the gradient too needs the memory of one block alone.
         value, both = (
-            functools.partial(_mean, TracedLoss.__call__, way) for way in (_as_is, jax.value_and_grad)
+            functools.partial(_mean, TracedLoss.__call__, way)
+            for way in (_as_is, jax.value_and_grad)
         )
         return with_given_gradient(value, both, params, self)
 

@@ -1,7 +1,6 @@
 """A loss, a start and, if there are any, the rows that the loss averages over."""
 
 import contextlib
-import copy
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
@@ -22,7 +21,7 @@ from gdlab.core.arrays import (
 from gdlab.core.bounds import Bounds
 from gdlab.core.convention import Convention, Extras, TracedLoss
 from gdlab.core.layout import Layout
-from gdlab.core.model_state import refusestate_in
+from gdlab.core.model_state import refuse_state_in
 from gdlab.core.streams import BatchFunction, DiskArrays, checked_rows, rows_and_stream
 from gdlab.errors import InputError
 from gdlab.memo import once
@@ -93,7 +92,7 @@ class Problem:
             raise InputError("An NNX module holds its own state, so it takes no `model_state`.")
         if graph:
             params, model_state = nnx.split(params)
-        refusestate_in(params)
+        refuse_state_in(params)
         self.layout = self._own_layout = Layout(params)
         self.bounds = None if bounds is None else Bounds.of(bounds, self.layout)
         function = getattr(loss, "subject", None) or loss
@@ -212,8 +211,8 @@ class Problem:
         return loaded
 
     def changed(self, **attributes: Any) -> Self:
-        changed = copy.copy(self)
-        vars(changed).update(attributes)
+        changed = object.__new__(type(self))
+        vars(changed).update(vars(self), **attributes)
         return changed
 
     def compact(self, steps: float) -> Rows:

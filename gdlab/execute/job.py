@@ -145,11 +145,8 @@ class Job:
             names = {*fixed, *optimizer.axes} if is_single else fixed
             values = {name: self.axes[name].item(self.positions(name, chosen[0])) for name in names}
             size = values.pop("batch_size", self.settings.batch_size)
-            changes = {
-                "optimizer": optimizer.bind(values),
-                "settings": self.settings.replace(batch_size=size),
-            }
-            yield dataclasses.replace(self, **changes), chosen
+            part = dataclasses.replace(self, optimizer=optimizer.bind(values))
+            yield part.with_settings(batch_size=size), chosen
 
     @property
     def dtype(self) -> np.dtype:
@@ -174,7 +171,9 @@ class Job:
 
     @functools.cached_property
     def has_batches(self) -> bool:
-        is_given = self.settings.batches is not None or isinstance(self.problem.stream, BatchFunction)
+        is_given = self.settings.batches is not None or isinstance(
+            self.problem.stream, BatchFunction
+        )
         return is_given or min(self.batch_sizes) < self.problem.rows
 
     @property

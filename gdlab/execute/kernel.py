@@ -302,7 +302,11 @@ class _Group:
         params, model_state = moving.params, moving.model_state
         loss, gradient = jax.value_and_grad(self.problem.score)(params, model_state)
         metrics = self._in_order(self.problem.metrics(params, model_state))
-        return {"loss": loss, "grad_square": self._free_square(params, gradient), "metrics": metrics}
+        return {
+            "loss": loss,
+            "grad_square": self._free_square(params, gradient),
+            "metrics": metrics,
+        }
 
     def _in_order(self, metrics: dict[str, Any]) -> jax.Array:
         values = [metrics.get(name, jnp.nan) for name in self.options.metric_names]

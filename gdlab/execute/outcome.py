@@ -11,6 +11,7 @@ import jax
 import numpy as np
 import pandas as pd
 
+from gdlab.core.arrays import count_rows
 from gdlab.core.problem import Problem
 from gdlab.core.streams import DiskArrays
 from gdlab.execute import score
@@ -81,16 +82,21 @@ class Outcome:
     def status(self) -> np.ndarray:
         return np.array([status.value for status in STATUSES])[self.codes]
 
-    @property
-    def is_sampled(self) -> bool:
-        job = self.job
-        is_partial = job.has_batches and any(part.sample is not part.score for part, _ in self._parts)
-        return is_partial or isinstance(job.problem.stream, DiskArrays)
+    @functools.cached_property
+    def sampled_rows(self) -> int | None:
+        """The rows behind `sample_loss`, if they are not all the rows."""
+        if not self.job.has_batches:
+            return None
+        is_on_disk = isinstance(self.job.problem.stream, DiskArrays)
+        samples = (
+            job.sample for job, _ in self._parts if is_on_disk or job.sample is not job.score
+        )
+        return min((count_rows(sample.rows) for sample in samples), default=None)
 
     @functools.cached_property
     def loss(self) -> np.ndarray:
         """Over all rows."""
-        return self._scores["loss"] if self.is_sampled else self.sample_loss
+        return self._scores["loss"] if self.sampled_rows else self.sample_loss
 
     @functools.cached_property
     def validation_loss(self) -> np.ndarray | None:
@@ -102,6 +108,13 @@ class Outcome:
     @functools.cached_property
     def metrics(self) -> Scores:
         return {name: self._scores[name] for name in self.job.score.loss.metric_names}
+
+    @functools.cached_property
+    def sample_metrics(self) -> Scores:
+        if not (self.sampled_rows and (names := self.job.score.loss.metric_names)):
+            return {} if self.sampled_rows else self.metrics
+        scores = self._scored(lambda part, x, states: score.metrics(part.sample, x, states))
+        return {name: scores[name] for name in names}
 
     @functools.cached_property
     def validation_metrics(self) -> Scores:
@@ -144,7 +157,9 @@ class Outcome:
     def __getstate__(self) -> dict[str, Any]:
         """A copy may come without the loss, so nothing can wait."""
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        return fields | {name: getattr(self, name) for name in WHEN_READ if self.job}
+        return fields | {
+            name: getattr(self, name) for name in [*WHEN_READ, "sampled_rows"] if self.job
+        }
 
     @functools.cached_property
     def _parts(self) -> list[tuple[Job, np.ndarray]]:
@@ -172,4 +187,11 @@ BY_RUN = (
     "x", "model_state", "codes", "steps", "x_step", "evaluations", "grad_norm", "first_step_loss",
     "sample_loss", "sample_validation_loss",
 )  # fmt: skip
-WHEN_READ = {"loss", "validation_loss", "metrics", "validation_metrics", "first_loss"}
+WHEN_READ = {
+    "loss",
+    "validation_loss",
+    "metrics",
+    "sample_metrics",
+    "validation_metrics",
+    "first_loss",
+}

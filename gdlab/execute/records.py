@@ -60,8 +60,8 @@ class Records:
 
     def marks_from(self, step: int, width: int) -> np.ndarray:
         """As many of the next steps to record as one call has room for, and the one after."""
-        shapes = (self.arrays[name].shape for name in self.taken_in_kernel)
-        numbers = sum(math.prod(list(shape)[2:]) for shape in shapes)
+        shapes: list[Any] = [self.arrays[name].shape for name in self.taken_in_kernel]
+        numbers = sum(math.prod(shape[2:]) for shape in shapes)
         slots = min(max(2, NUMBERS_RECORDED_IN_CALL // (width * numbers)), MOST_MARKS_IN_CALL) + 1
         ahead = self.steps[self.steps.searchsorted(step) :][:slots]
         return np.concatenate([ahead, np.full(slots - len(ahead), NEVER)], dtype=np.int32)

@@ -61,7 +61,7 @@ class Referee:
         return either(failed, before, runs)
 
     def midway(self, runs: Runs, places: np.ndarray, codes: np.ndarray) -> Runs:
-        """Of those still going, the runs that are at a minimum, stuck or cycling get their codes."""
+        """Those still going that are at a minimum, stuck or cycling get their codes."""
         motion, limits, goal = runs.motion, self.limits, self.job.settings.has_goal
         is_checked = (codes == GOING) & (runs.step == motion.step) & (runs.event != Event.NONE)
         is_candidate = (codes == GOING) & (runs.event == Event.CANDIDATE)

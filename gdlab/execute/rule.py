@@ -36,7 +36,15 @@ class TracedOptimizer:
 
     def advance(self, params: Any, gradient: Any, state: Any, step: Any, context: Context) -> Any:
         function = context.loss_function if self.searches else context.loss
-        arguments = params, gradient, state, context.bounds, function, context.loss, jnp.asarray(step, int)
+        arguments = (
+            params,
+            gradient,
+            state,
+            context.bounds,
+            function,
+            context.loss,
+            jnp.asarray(step, int),
+        )
         return self.next_point(self.values, *arguments)
 
     def with_values(self, values: dict[str, Any]) -> "TracedOptimizer":

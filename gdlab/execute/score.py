@@ -27,7 +27,9 @@ def losses(objective: Objective, points: np.ndarray, states: States = ()) -> np.
 
 def metrics(objective: Objective, points: np.ndarray, states: States = ()) -> Scores:
     if not (objective.loss.metric_names and len(points)):
-        return dict.fromkeys(["loss", *objective.loss.metric_names], losses(objective, points, states))
+        return dict.fromkeys(
+            ["loss", *objective.loss.metric_names], losses(objective, points, states)
+        )
     return _at_points(_metrics, objective, points, states, objective.footprint)
 
 

@@ -82,7 +82,7 @@ class Share:
             runs.grad_norm,
             runs.first_loss,
             loss,
-            job.validation_sample and self._scored(job.validation_sample, runs),
+            self._scored(job.validation_sample, runs) if job.validation_sample else None,
             records,
             validator and validator.table,
             jax.tree.map(lambda leaf: leaf[0], state) if job.size == 1 else None,
@@ -92,7 +92,7 @@ class Share:
     def _take_rounds(
         self, runs: Runs, stepper: Stepper, referee: Referee, validator: Validator | None
     ) -> tuple[Runs, np.ndarray]:
-        """Advance, judge, and retire runs as they end. It gives them, in order, with their codes."""
+        """Advance, judge, and retire runs as they end. It gives them in order, with codes."""
         job, count, ended = self.traced.job, len(self.runs), []
         places = np.arange(count)
         while len(places):
@@ -109,7 +109,9 @@ class Share:
                 runs = referee.midway(runs, places, codes)
             if validator:
                 is_over = validator.look(runs, places, codes != GOING)
-                codes[is_over & np.isin(codes, [GOING, Status.UNFINISHED.code])] = Status.STOPPED.code
+                codes[is_over & np.isin(codes, [GOING, Status.UNFINISHED.code])] = (
+                    Status.STOPPED.code
+                )
             if len(over := np.flatnonzero(codes != GOING)):
                 ended.append((take(runs, over), codes[over], places[over]))
             runs, places = _going(runs, places, codes)
@@ -143,7 +145,9 @@ class Share:
 
 def _at_best(runs: Runs, best: Runs, codes: np.ndarray) -> Runs:
     """The runs at their best points. Where that is an earlier one, no verdict on the last holds."""
-    goes_back = (best.step < runs.step) & ~np.isin(codes, [Status.DIVERGED.code, Status.REACHED.code])
+    goes_back = (best.step < runs.step) & ~np.isin(
+        codes, [Status.DIVERGED.code, Status.REACHED.code]
+    )
     codes[goes_back & (codes != Status.UNFINISHED.code)] = Status.STOPPED.code
     return either(goes_back, best, runs)
 

@@ -33,7 +33,9 @@ class Validator:
         """Otherwise the path serves, and is scored only if someone reads the history."""
         settings, problem = job.settings, job.problem
         lacks_path = has_records and (bool(problem.state_arrays) or has_few_points(job))
-        return bool(problem.validation and (settings.patience or settings.validate_every or lacks_path))
+        return bool(
+            problem.validation and (settings.patience or settings.validate_every or lacks_path)
+        )
 
     def next_look(self, runs: Runs, places: np.ndarray) -> np.ndarray:
         is_unseen = self._last_look[places] < 0
@@ -51,7 +53,9 @@ class Validator:
         self._last_look[places] = runs.step
         if self._tables is not None:
             row = {"run": places, "step": runs.step, "loss": runs.loss, "grad_norm": runs.grad_norm}
-            self._tables.append(pd.DataFrame(row | {f"validation_{k}": v for k, v in scores.items()}))
+            self._tables.append(
+                pd.DataFrame(row | {f"validation_{k}": v for k, v in scores.items()})
+            )
         if self.best is not None:
             better = np.flatnonzero((scores["loss"] < self._least[places]) | (last_look[due] < 0))
             self._least[places[better]] = np.fmin(scores["loss"][better], np.inf)

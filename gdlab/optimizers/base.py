@@ -27,6 +27,9 @@ class Context(NamedTuple):
 
     loss: jax.Array
     loss_function: Callable[[Tree], jax.Array]  # On this step's batch.
+    bounds: Any = (
+        None  # If any, (low, high): lists of leaves. A step is clipped to them afterwards.
+    )
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))

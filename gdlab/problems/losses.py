@@ -27,6 +27,11 @@ def cross_entropy(logits: jax.Array, y: jax.Array, weights: Any = None) -> jax.A
     return -jnp.sum(logs if weights is None else weights[:, None] * logs) / len(y)
 
 
+def accuracy(logits: jax.Array, y: jax.Array, weights: Any = None) -> jax.Array:
+    is_right = ((logits > 0 if logits.ndim == 1 else logits.argmax(1)) == y).astype(logits.dtype)
+    return jnp.mean(is_right if weights is None else weights * is_right)
+
+
 @jax.custom_jvp
 def _summed_softplus(z: jax.Array) -> jax.Array:
     """The sum of log(1 + e^z), from one exponential a row that cannot overflow."""

@@ -1,10 +1,11 @@
 """The models of a table: least squares, logistic regression and a small network."""
 
-import copy
 import functools
 import itertools
+import pickle
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
+from types import MappingProxyType
 from typing import Any, Self
 
 import jax
@@ -15,7 +16,7 @@ from gdlab.core.arrays import Rows, aligned_empty
 from gdlab.core.problem import Problem
 from gdlab.errors import InputError
 from gdlab.problems import exact
-from gdlab.problems.losses import cross_entropy, log_loss, squared_error
+from gdlab.problems.losses import accuracy, cross_entropy, log_loss, squared_error
 from gdlab.problems.scaling import Scaling
 from gdlab.tracing import pure
 
@@ -33,6 +34,7 @@ class Model(Problem):
     """
 
     rowwise = owns_data = True
+    loss_keywords = MappingProxyType({"with_metrics": True})
 
     def __init__(
         self,
@@ -51,19 +53,18 @@ class Model(Problem):
         self.outputs, self.classes, self.scaling = outputs, classes, scaling
         self.l2, self.penalised = checked_l2(l2), penalised
         self.columns = list(columns or (f"column {j}" for j in range(data[0].shape[1])))
+        self._reductions: dict[str, Rows] = {}  # Shared with the copies that results keep.
         super().__init__(self._loss(), x0, data, **details)
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Without the loss, a closure that cannot be pickled and is easily made again."""
-        return {name: value for name, value in vars(self).items() if name != "loss"}
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Its loss is a closure, which has to go by value."""
+        import cloudpickle
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self.loss = self._loss()
+        return _unpickled, (type(self), cloudpickle.dumps(vars(self)))
 
     def replace(self, **changes: Any) -> Self:
         """The same model with another `l2`, `data` or `validation`."""
-        changed = copy.copy(self)
+        changed = self.changed(_reductions={})
         for name in vars(self):
             if isinstance(getattr(type(self), name, None), functools.cached_property):
                 delattr(changed, name)
@@ -97,12 +98,17 @@ class Model(Problem):
         # Arrays, so that a new l2 does not compile again.
         halves = jax.tree.map(lambda share: np.atleast_1d(l2 / 2 * share), penalised)
 
-        def loss(params: Any, X: jax.Array, y: jax.Array, weights: Any = None) -> jax.Array:
-            mean = error(outputs(params, X), y, weights)
-            if not l2:
-                return mean
-            squares = jax.tree.map(lambda half, w: jnp.sum(half * w**2), halves, params)
-            return mean + sum(jax.tree.leaves(squares))
+        def loss(
+            params: Any, X: Any, y: Any, weights: Any = None, *, with_metrics: bool = False
+        ) -> Any:
+            predictions = outputs(params, X)
+            value = error(predictions, y, weights)
+            if l2:
+                squares = jax.tree.map(lambda half, w: jnp.sum(half * w**2), halves, params)
+                value += sum(jax.tree.leaves(squares))
+            if with_metrics and error is not squared_error:
+                return value, {"accuracy": accuracy(predictions, y, weights)}
+            return value
 
         return pure(loss, outputs, error) if outputs in (_linear, _layers) and not l2 else loss
 
@@ -149,10 +155,12 @@ class LinearModel(Model):
         """Whether the table is narrow enough for direct linear algebra."""
         return len(self.columns) <= MOST_COLUMNS_SOLVED
 
-    @functools.cached_property
+    @property
     def reduced(self) -> Rows:
         """At most d + 1 rows with the same mean squared error at every w."""
-        return exact.reduce_rows(*self.data)
+        if not self._reductions:
+            self._reductions["rows"] = exact.reduce_rows(*self.data)
+        return self._reductions["rows"]
 
     @property
     def system(self) -> Rows:
@@ -293,6 +301,12 @@ def _refuse_masked(values: Any, what: str) -> None:
         raise InputError(
             f"{what} has masked values. Leave those rows out of every array, or fill them in."
         )
+
+
+def _unpickled(kind: type[Model], attributes: bytes) -> Model:
+    model = object.__new__(kind)
+    vars(model).update(pickle.loads(attributes))
+    return model
 
 
 def _partly_held(free: np.ndarray, held: np.ndarray, w: jax.Array, X: jax.Array) -> jax.Array:

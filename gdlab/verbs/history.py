@@ -34,11 +34,15 @@ def of_sweep(outcome: Outcome) -> pd.DataFrame:
     has_end = (was_taken & (records.steps == ends[:, None])).any(axis=1)
     if len(lacking := np.flatnonzero(~has_end)):
         places = np.searchsorted(run, lacking, side="right")
-        loss = outcome.loss if outcome.job.settings.record_every else outcome.sample_loss
-        last = {"run": np.arange(len(ends)), "step": ends, "loss": loss}
-        last |= {"grad_norm": outcome.grad_norm} | _last_metrics(outcome)
+        last = {"run": np.arange(len(ends)), "step": ends, "grad_norm": outcome.grad_norm}
+        if outcome.job.settings.record_every:
+            last |= {"loss": outcome.loss, **outcome.metrics}
+        else:
+            last |= {"loss": outcome.sample_loss, **outcome.sample_metrics}
         for name, values in columns.items():
-            columns[name] = np.insert(values, places, last[name][lacking] if name in last else np.nan)
+            columns[name] = np.insert(
+                values, places, last[name][lacking] if name in last else np.nan
+            )
     return pd.DataFrame(columns, copy=False)
 
 
@@ -51,7 +55,9 @@ def of_run(outcome: Outcome, path_steps: np.ndarray, points: np.ndarray) -> pd.D
         some = np.linspace(0, len(points) - 1, count).round().astype(int)
         scores = score.metrics(job.validation, points[some])
         for name in sorted(scores, key="loss".__ne__):
-            table[f"validation_{name}"] = table["step"].map(pd.Series(scores[name], path_steps[some]))
+            table[f"validation_{name}"] = table["step"].map(
+                pd.Series(scores[name], path_steps[some])
+            )
     if job.settings.sharpness:
         objective = dataclasses.replace(job, problem=outcome.problem_at_end).objective
         sharpness = pd.Series(curvature.sharpness(objective, points), path_steps)
@@ -77,11 +83,6 @@ def leaf_norms(outcome: Outcome) -> pd.DataFrame:
         "grad_norm": norms[:, 0].ravel(),
         "update_norm": norms[:, 1].ravel(),
     })  # fmt: skip
-
-
-def _last_metrics(outcome: Outcome) -> dict[str, np.ndarray]:
-    """Those that go with the last loss, unless they would take a pass over many rows."""
-    return outcome.metrics if outcome.job.settings.record_every or not outcome.is_sampled else {}
 
 
 def _records(outcome: Outcome) -> Records:

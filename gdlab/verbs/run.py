@@ -28,6 +28,7 @@ HEADLINES = {
     Status.CYCLING: "Cycling: it repeats the same points, and was stopped after {steps}",
     Status.STALLED: "Stalled after {steps}: it no longer moves, yet is not at a minimum",
     Status.UNFINISHED: "Unfinished after {steps}",
+    Status.STOPPED: "Stopped after {steps}, since the validation loss no longer fell",
 }
 
 
@@ -36,7 +37,7 @@ class Run(Result):
 
     fields = (
         "status", "steps", "loss", "validation_loss", "grad_norm", "x", "optimizer", "dtype",
-        "history", "path", "path_steps",
+        "metrics", "validation_metrics", "best_step", "history", "path", "path_steps",
     )  # fmt: skip
 
     def __init__(self, outcome: Outcome, has_default_optimizer: bool = False) -> None:
@@ -47,12 +48,31 @@ class Run(Result):
             has_default_optimizer,
         )
         self.optimizer: Optimizer = self.job.optimizer
-        self.status = STATUSES[outcome.codes[0]]
-        self.steps, self.loss = int(outcome.steps[0]), float(outcome.loss[0])
+        self.status, self.steps = STATUSES[outcome.codes[0]], int(outcome.steps[0])
+        self.best_step = int(outcome.x_step[0]) if self.settings.patience else None
         self.grad_norm = float(outcome.grad_norm[0])
-        held_out = outcome.validation_loss
-        self.validation_loss = None if held_out is None else float(held_out[0])
-        self.x = self.problem.layout.unflatten(outcome.x[0].copy())
+        state = [leaf[0].copy() for leaf in outcome.model_state]
+        self.x = self.problem.parameters(outcome.x[0].copy(), state)
+        self.model_state = self.problem.state_layout.tree(state)
+
+    @property
+    def loss(self) -> float:
+        """Over all rows."""
+        return float(self.outcome.loss[0])
+
+    @property
+    def validation_loss(self) -> float | None:
+        losses = self.outcome.validation_loss
+        return None if losses is None else float(losses[0])
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The mean over all rows of each number that the loss returns beside itself."""
+        return {name: float(values[0]) for name, values in self.outcome.metrics.items()}
+
+    @property
+    def validation_metrics(self) -> dict[str, float]:
+        return {name: float(values[0]) for name, values in self.outcome.validation_metrics.items()}
 
     @functools.cached_property
     def _recorded(self) -> Outcome:
@@ -125,11 +145,22 @@ class Run(Result):
         if self.settings.has_goal and self.status != Status.REACHED:
             headline += "; the goal was not reached"
         facts = setting_facts(self.job)
-        facts["loss"] = f"{number(self.loss)}, from {number(self.outcome.first_loss[0])}"
-        if self.validation_loss is not None:
-            facts["validation loss"] = number(self.validation_loss)
+        if self.best_step is not None:
+            facts["best step"] = f"{self.best_step:,}, where x and the figures below are from"
+        facts |= self._score_facts()
         facts["at"] = point_text(self.problem, self.outcome.x[0])
         return Summary(headline + ".", facts, notes=naming.notes(self.job))
+
+    def _score_facts(self) -> dict[str, str]:
+        """Printing a run never takes a pass over many rows."""
+        outcome = self.outcome
+        loss = f"{number(outcome.sample_loss[0])}, from {number(outcome.first_loss[0])}"
+        if outcome.sampled_rows:
+            loss += f", on a sample of {count(outcome.sampled_rows, 'row')}"
+        facts = {"loss": loss} | {k: number(v[0], 4) for k, v in outcome.sample_metrics.items()}
+        if self.validation_loss is not None:
+            facts["validation loss"] = number(self.validation_loss)
+        return facts | {f"validation {k}": number(v, 4) for k, v in self.validation_metrics.items()}
 
     def call(self) -> str:
         if self.job.starts is None:

@@ -14,9 +14,9 @@ def table(job: Job, steps: int) -> pd.DataFrame:
 
     With many parameters, it shows the length of each vector.
     """
-    x, state, rows = job.x0, None, []
+    x, state, model_state, rows = job.x0, None, None, []
     for step in range(steps + 1):
-        taken = take_step(job, x, state, step)
+        taken = take_step(job, x, state, step, model_state)
         row = {"step": step, **_columns(job, "", x), "loss": taken.loss}
         row |= _columns(job, "gradient", taken.gradient)
         if step < steps:
@@ -24,7 +24,7 @@ def table(job: Job, steps: int) -> pd.DataFrame:
                 row |= _columns(job, name, vector)
             row |= _columns(job, "update", taken.x - x)
         rows.append(row)
-        x, state = taken.x, taken.state
+        x, state, model_state = taken.x, taken.state, taken.model_state
     return pd.DataFrame(rows)
 
 

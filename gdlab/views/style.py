@@ -32,6 +32,7 @@ STAR: dict[str, Any] = {"color": INK, "markersize": 13, "mec": "white", "mew": 0
 # How a run that did not arrive is marked: its name, its colour and marker, and its area's colour.
 FAILURES = {
     "unfinished": ("unfinished", GREY, "o", "#c9c9c9"),
+    "stopped": ("stopped early", INDIGO, "o", "#b9b3dd"),
     "converged": ("converged short of the goal", WINE, "v", "#8c8c8c"),
     "stalled": ("stalled", ORANGE, "s", "#a6611a"),
     "cycling": ("cycling", PINK, "D", PINK),
