@@ -150,7 +150,7 @@ def test_an_optimizer_that_climbs_is_not_called_a_high_rate():
             return x + self.lr * gradient, state
 
     diagnosis = diagnose(PARABOLA, Uphill(0.1))
-    assert diagnosis.cause == "unknown" and "check_optimizer" in diagnosis.message
+    assert diagnosis.cause == "bad_optimizer" and "check_optimizer" in diagnosis.message
 
 
 def test_a_state_that_overflows_is_traced_to_its_step_and_leaf():
@@ -197,7 +197,7 @@ def test_a_late_failure_of_a_costly_run_is_mended_within_the_budget(monkeypatch)
     diagnosis = run.diagnose()
     assert (run.status, diagnosis.cause) == ("diverged", "lr_too_high")
     assert diagnosis.fix.steps > run.steps > 5000
-    assert diagnosis.trial_steps <= diagnosis.budget == 5 * run.steps + 500
+    assert diagnosis.trial_steps <= diagnosis.budget == 3 * run.steps + 500
 
 
 # Failing runs with known causes. Each family keeps its shapes, so that it compiles once.

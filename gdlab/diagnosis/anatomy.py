@@ -96,7 +96,9 @@ class Anatomy:
     def _read(
         self, jaxpr: Any, given: list[Node], place: str, passes: Any, constants: Any = None
     ) -> list[Node]:
-        known = dict(zip(jaxpr.constvars, constants or map(_constant, jaxpr.constvars), strict=True))
+        known = dict(
+            zip(jaxpr.constvars, constants or map(_constant, jaxpr.constvars), strict=True)
+        )
         known.update(zip(jaxpr.invars, given, strict=True))
 
         def node_of(var: Any) -> Node:

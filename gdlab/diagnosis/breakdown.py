@@ -197,7 +197,9 @@ def _in_value(anatomy: Anatomy, tape: Tape) -> Node:
         sources = [s for s in node.inputs if s not in trail and first_bad_pass(s) < np.inf]
         # Round a loop, what failed in one pass comes back as an input of the next.
         sources = [
-            s for s in sources if s.passes != node.passes or first_bad_pass(s) <= first_bad_pass(node)
+            s
+            for s in sources
+            if s.passes != node.passes or first_bad_pass(s) <= first_bad_pass(node)
         ]
         if not sources:
             return node

@@ -1,8 +1,7 @@
 """The evidence about one run, each piece gathered when it is first asked for."""
 
 import functools
-from collections.abc import Callable, Hashable, Iterable
-from typing import Any, TypeVar
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -56,7 +55,9 @@ class Case(Subject):
         """A short run on many rows has drawn only some."""
         order, steps = self.job.row_order, self.run.steps + 2
         if order and self.problem.stream:
-            return np.union1d(self.surveyed, order.between(self.job.settings.seed, steps - 2, steps))
+            return np.union1d(
+                self.surveyed, order.between(self.job.settings.seed, steps - 2, steps)
+            )
         if order and steps * order.size < self.problem.rows and np.isfinite(self.run.loss):
             return np.unique(order.between(self.job.settings.seed, 0, steps))
         return super().rows_in_use
@@ -97,7 +98,11 @@ class Case(Subject):
     @property
     def progress(self) -> str:
         first, last = number(self.run.first_loss), number(self.run.loss)
-        return f"the loss stayed at {last}" if first == last else f"the loss went from {first} to {last}"
+        return (
+            f"the loss stayed at {last}"
+            if first == last
+            else f"the loss went from {first} to {last}"
+        )
 
     @property
     def has_exploded(self) -> bool:

@@ -46,3 +46,12 @@ class Finding:
     where: str = ""
     rows: list[int] = field(default_factory=list)
     remedies: Iterable[Changes] = ()
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A finding as a result keeps it."""
+
+    cause: Cause
+    message: str
+    where: str

@@ -59,7 +59,9 @@ def starved(subject: Subject) -> Finding | None:
     if not all(_has_a_way(anatomy, leaf) for leaf in anatomy.loss.leaves):
         return None
     if anatomy.outputs and np.isclose(subject.pushed_tape.loss, tape.loss, rtol=1e-5, atol=1e-7):
-        sums = (n for n in anatomy.head if n.operation == "reduce_sum" and "exp" in n.inputs[0].inside)
+        sums = (
+            n for n in anatomy.head if n.operation == "reduce_sum" and "exp" in n.inputs[0].inside
+        )
         lone = next((n for n in sums if np.prod(n.shape) == np.prod(n.inputs[0].shape)), None)
         what = f"no gradient: the loss is {number(tape.loss, 3)} whatever the model outputs."
         if lone:
@@ -67,7 +69,9 @@ def starved(subject: Subject) -> Finding | None:
                 f" The softmax{lone.at} runs over one output, and so is always 1. Use a sigmoid, "
                 "or an output for each class."
             )
-        return _fault(subject, sorted(frozenset().union(*(n.leaves for n in anatomy.outputs))), what)
+        return _fault(
+            subject, sorted(frozenset().union(*(n.leaves for n in anatomy.outputs))), what
+        )
     if subject.has_learned or not tape.loss:
         return None
     return _zeros(subject) or _dead(subject, tape) or _vanishing(subject)

@@ -124,7 +124,9 @@ def squashed_twice(subject: Subject) -> Finding | None:
                 "Pass the loss the raw outputs."
             )
             return _fault(reason, first)
-        rectifiers = [node for node in before if "max" in node.inside and node.shape == second.shape]
+        rectifiers = [
+            node for node in before if "max" in node.inside and node.shape == second.shape
+        ]
         for first in () if squashes else rectifiers:
             if tape[first].min() == 0 and np.mean(tape[first] == 0) > MANY_TARGETS:
                 reason = (
@@ -186,14 +188,16 @@ def wrong_axis(subject: Subject) -> Finding | None:
             continue
         shape, axes = total.inputs[0].shape, total.settings["axes"]
         for node in downstream([total]):
-            if node.shape != shape or len(axes) != 1 or node.passes:
+            if node.shape != shape or len(axes) != 1 or shape[axes[0]] == 1 or node.passes:
                 continue
             pull = subject.tape.pull(node)
             picked = [axis for axis in range(len(shape)) if _picks_along(pull, axis)]
             if axes[0] in picked:
                 break
             if picked:
-                what = " (the rows)" * (subject.knows_row_axes and axes[0] in subject.row_axes(node))
+                what = " (the rows)" * (
+                    subject.knows_row_axes and axes[0] in subject.row_axes(node)
+                )
                 reason = (
                     f"the softmax{total.at} runs along axis {axes[0]}{what} of shape {shape}, but "
                     f"the labels pick along axis {picked[-1]}. Normalise along that one."
@@ -274,7 +278,9 @@ def summed(subject: Subject) -> Finding | None:
     except InputError:
         return None
     # The tape's loss is at hand, but may hold noise that the score does not.
-    if not (np.divide(twice, subject.tape.loss) > DOUBLED and twice / (once := loss_on(1)) > DOUBLED):
+    if not (
+        np.divide(twice, subject.tape.loss) > DOUBLED and twice / (once := loss_on(1)) > DOUBLED
+    ):
         return None
     totals = (n for n in reversed(subject.anatomy.nodes) if n.leaves and not subject.row_axes(n))
     total = next((n for n in totals if any(map(subject.row_axes, n.inputs))), None)

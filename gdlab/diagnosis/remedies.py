@@ -19,7 +19,7 @@ def search_rate(case: Case, stride: float, factor: float | None = None) -> Trial
     """The best probe on one side of the run's rate: by strides while it pays, then a finer look."""
     if not case.optimizer.has_rate:
         return None
-    best, best_factor, factor = None, 1.0, factor or stride
+    best, best_factor, factor = None, 1.0, float(factor or stride)
     for _ in range(MOST_DECADES):
         trial = case.trials.probe(rate_change(case.optimizer, factor))
         if trial is None or (best and trial.rank > best.rank):
@@ -43,7 +43,9 @@ def gentler_steps(case: Case) -> Iterator[Changes]:
         yield rate_change(case.optimizer, guess)
         return
     lower = search_rate(case, 0.1, guess)
-    others = list(_warmup_and_clip(case, lower)) if not case.is_solved_exactly or lower is None else []
+    others = (
+        list(_warmup_and_clip(case, lower)) if not case.is_solved_exactly or lower is None else []
+    )
     probes = [lower, *map(case.trials.probe, others)]
     for probe in sorted(filter(None, probes), key=lambda probe: probe.rank):
         if probe.is_healthy:

@@ -201,7 +201,7 @@ def arrived(case: Case) -> Finding:
     return missed_goal or Finding(Cause.NONE, reason)
 
 
-@probe(Stage.VERDICT, when=lambda case: case.is_alive and not case.trials.was_cut_short)
+@probe(Stage.VERDICT, when=lambda case: case.is_alive)
 def out_of_steps(case: Case) -> Finding | None:
     """No other rate is clearly better, and the loss fell."""
     if case.run.steps and not case.run.is_healthy:
@@ -227,7 +227,7 @@ def _flattening(case: Case) -> Finding | None:
     return Finding(Cause.ILL_CONDITIONED, reason, case.first_fix(better_conditioned(case)))
 
 
-@probe(Stage.VERDICT, when=lambda case: not case.trials.was_cut_short)
+@probe(Stage.VERDICT)
 def unknown(case: Case) -> Finding:
     reason = "no cause was found in the data, the gradient or the rate."
     if not type(case.optimizer).__module__.startswith("gdlab."):

@@ -4,12 +4,14 @@ import math
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
+from numbers import Real
 
 import numpy as np
 
 from gdlab import execute
 from gdlab.core.arrays import count_rows
 from gdlab.diagnosis.changes import Changes, apply, in_words, rounded
+from gdlab.errors import InputError
 from gdlab.execute import Status
 from gdlab.summary import count, number
 
@@ -84,6 +86,8 @@ class Trials:
     """Runs variants of one job, and counts their steps against `budget`."""
 
     def __init__(self, run: Trial, seconds: float | None = None) -> None:
+        if not (seconds is None or (isinstance(seconds, Real) and seconds > 0)):
+            raise InputError(f"seconds must be a positive number, not {seconds!r}.")
         self.original, self.job = run, (job := run.outcome.job)
         self.deadline, self.was_cut_short = time.monotonic() + (seconds or np.inf), False
         share = job.batch_sizes[0] / count_rows(job.sample.rows) if job.has_batches else 1
@@ -126,14 +130,23 @@ class Trials:
         steps = self.length if steps is None else steps
         if self.job.settings.batches is not None and steps > len(self.job.settings.batches):
             return None
-        if self.job.with_settings(batch_size=changes.get("batch_size", self.job.settings.batch_size)).budget != steps:
+        if (
+            self.job.with_settings(
+                batch_size=changes.get("batch_size", self.job.settings.batch_size)
+            ).budget
+            != steps
+        ):
             changes = changes | {"steps": steps}
         name = repr(sorted(changes.items()))
         if name not in self._done:
             if steps > self.left or self.is_out_of_time(steps):
                 return None
             outcome = self.execute(apply(self.job, changes))
-            if outcome.job.problem is self.job.problem and outcome.job.is_noisy and not changes.keys() & {"start", "rescale", "batch_size"}:
+            if (
+                outcome.job.problem is self.job.problem
+                and outcome.job.is_noisy
+                and not changes.keys() & {"start", "rescale", "batch_size"}
+            ):
                 vars(outcome)["first_loss"] = self.original.outcome.first_loss  # It is the same.
             self._done[name] = Trial(changes, outcome)
         return self._done[name]

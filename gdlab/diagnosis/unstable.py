@@ -69,7 +69,9 @@ def leaves_the_domain(case: Case) -> Finding | None:
         "the loss falls right up to the border of where it is defined, and gentler steps cross "
         "it too. Keep a parameter positive by writing it as exp(u), and optimising u."
     )
-    return Finding(Cause.NO_MINIMUM if case.is_solved_exactly else Cause.UNKNOWN, reason, where=breakdown.where)
+    return Finding(
+        Cause.NO_MINIMUM if case.is_solved_exactly else Cause.UNKNOWN, reason, where=breakdown.where
+    )
 
 
 def _too_high_by_trial(case: Case) -> str:

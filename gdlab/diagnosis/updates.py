@@ -44,7 +44,9 @@ def _measured(case: Case) -> Response:
     problem, batch = traced.problem, traced.batch(0)
     with precision(case.job.dtype):
         params, gradient = problem.params(case.x0), problem.params(case.first_gradient)
-        states = 2 * [core.init(traced.optimizer, params, [leaf[0] for leaf in case.job.state_table])]
+        states = 2 * [
+            core.init(traced.optimizer, params, [leaf[0] for leaf in case.job.state_table])
+        ]
         for _ in range(0, min(max(case.run.steps + 1, 1), MOST_STEPS_FOLLOWED), STEPS_A_CALL):
             states, part = _respond(problem, traced.optimizer, states, gradient, batch)
             parts.append(part)
@@ -95,12 +97,14 @@ def stops_early(case: Case) -> Finding | None:
     step = int(np.searchsorted(done, (1 - SPENT) * done[-1])) + 1
     if not done[-1] or step > case.run.steps / 2:
         return None
+    last = int(np.searchsorted(done, done[-1])) + 1
+    step, how = (last, "") if last <= case.run.steps / 2 else (step, "all but ")
     steps, points = case.path(case.run)  # A rule that reacts to the loss may have done otherwise.
     later = points[np.searchsorted(steps, step)]
     if np.linalg.norm(case.x - later) > 0.1 * np.linalg.norm(case.x - case.x0):
         return None
     reason = (
-        f"the updates {'' if done[step - 1] == done[-1] else 'all but '}stop at step {step:,} of "
+        f"the updates {how}stop at step {step:,} of "
         f"{case.run.steps:,}, whatever the gradient, with the loss at {number(case.run.loss, 3)}. "
         f"A schedule counts steps, not epochs: stretch it over all {case.run.steps:,}."
     )
@@ -148,7 +152,8 @@ def spike_in_the_rate(case: Case) -> Finding | None:
     lengths = pd.Series(_response(case).downhill[: case.run.steps + STEPS_A_CALL])
     # The greatest of each stretch, since a rule that gathers gradients moves only now and then.
     before, after = (
-        side.rolling(CALM_STEPS // 2).max().shift(CALM_STEPS // 3) for side in (lengths, lengths[::-1])
+        side.rolling(CALM_STEPS // 2).max().shift(CALM_STEPS // 3)
+        for side in (lengths, lengths[::-1])
     )
     times = (lengths / np.maximum(before, after[::-1])).replace(np.inf, np.nan)
     spiking = np.flatnonzero(times[: case.run.steps + 1] > RATE_SPIKE)

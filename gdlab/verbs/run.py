@@ -135,10 +135,16 @@ class Run(Result):
         with partial_result(Run):
             return Run(execute.run(job, after))
 
-    def diagnose(self) -> "Diagnosis":
-        """Why the run ended as it did, and a fix that has been run and seen to work."""
+    def diagnose(self, seconds: float | None = None) -> "Diagnosis":
+        """Why the run ended as it did, and a fix that has been run and seen to work.
+
+        Args:
+            seconds: Start no probe or trial after this long, and give what was found by then.
+
+        >>> run.diagnose().message
+        """
         with partial_result(lambda trial: self):
-            return Diagnosis(self)
+            return Diagnosis(self, seconds)
 
     def summary(self) -> Summary:
         headline = HEADLINES[self.status].format(steps=count(self.steps, "step"))
@@ -173,44 +179,36 @@ class Run(Result):
 
 
 class Diagnosis(Result):
-    """`fix` is the run with `changes` made, or None where nothing that was tried works.
+    """`findings` holds every fault, the weightiest first; `cause` and `message` are the first's.
 
-    If the run stopped being finite, `step` says when, `first` what went first, and `leaf` where.
-    `rows` are those to blame for `bad_data`.
+    `fix` is the run with `changes` made, or None where nothing that was tried works. If the run
+    stopped being finite, `step` says when, `first` what went first, and `leaf` where. `rows` are
+    those to blame for `bad_data`. `checked` lists what was found in order.
     """
 
     fields = (
-        "cause", "message", "changes", "step", "first", "leaf", "rows", "trial_steps", "budget",
+        "cause", "message", "findings", "checked", "changes", "step", "first", "leaf", "rows",
+        "trial_steps", "budget",
     )  # fmt: skip
 
-    def __init__(self, run: Run) -> None:
-        from gdlab.diagnosis import Case, Cause, investigate  # Most runs never need it.
+    def __init__(self, run: Run, seconds: float | None = None) -> None:
+        from gdlab.diagnosis import Case, Inquiry  # Most runs never need it.
 
-        case = Case(run.outcome)
-        finding, breakdown = investigate(case)
+        inquiry = Inquiry(case := Case(run.outcome, seconds))
+        finding, breakdown = inquiry.first, case.breakdown
         self.run, self.problem = run, run.problem
-        self.cause, self.rows = finding.cause, finding.rows
+        self.cause, self.message, self.rows = finding.cause, inquiry.message, finding.rows
+        self.findings, self.checked = inquiry.faults, inquiry.checked
         self.fix = Run(finding.fix.outcome) if finding.fix else None
         self.changes: dict[str, Any] = finding.fix.changes if finding.fix else {}
         self.step = breakdown.step if breakdown else None
         self.first = breakdown.first if breakdown else None
         self.leaf = breakdown.leaves[0] if breakdown and breakdown.leaves else None
         self.trial_steps, self.budget = case.trials.spent, case.trials.budget
-
-        sentences = [f"{str(run.status).capitalize()}: {finding.reason}"]
-        if breakdown:
-            sentences.append(breakdown.in_words(self.problem.layout))
-        if finding.fix:
-            sentences.append(finding.fix.in_words())
-        elif self.cause not in (Cause.NONE, Cause.NO_MINIMUM) and case.trials.has_tried:
-            sentences.append("No change that was tried works.")
-        self.message = " ".join(sentences)
+        self._summary = inquiry.summary()
 
     def summary(self) -> Summary:
-        facts = {"cause": str(self.cause)}
-        if self.trial_steps:
-            facts["trials"] = f"{self.trial_steps:,} steps, of a budget of {self.budget:,}"
-        return Summary(self.message, facts)
+        return self._summary
 
     def call(self) -> str:
         return f"{self.run.call()}.diagnose()"

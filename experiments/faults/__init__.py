@@ -1,0 +1,1 @@
+"""Faults planted in five models, and healthy runs that look odd."""
