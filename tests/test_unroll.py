@@ -68,7 +68,7 @@ def test_its_run_is_that_of_minimize(optimizer):
 
 def test_it_computes_in_the_callers_precision():
     with jax.enable_x64(False):
-        x, losses = gd.unroll(gd.problems.parabola(), gd.SGD(0.25), 3)
+        x, losses, *_ = gd.unroll(gd.problems.parabola(), gd.SGD(0.25), 3)
     assert x.dtype == losses.dtype == np.float32
     assert x == 1.75 and losses.tolist() == [5, 2, 1.25, 1.0625]
 
