@@ -1,20 +1,20 @@
-"""Compare a gradient written by hand with automatic differentiation."""
+"""Compare a gradient written by hand with the true one."""
 
-import inspect
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
 from gdlab.core.arrays import precision
-from gdlab.core.objective import Objective
 from gdlab.errors import InputError
 from gdlab.problems import Problem
 from gdlab.summary import Summary, count, number
+from gdlab.verbs.checks import signatures, truth
+from gdlab.verbs.checks.signatures import Reading
+from gdlab.verbs.checks.truth import Truth
 from gdlab.verbs.result import Result
 
 # How far each test point lies from the start, in units of the parameters' own sizes. The start is
@@ -22,6 +22,9 @@ from gdlab.verbs.result import Result
 DISTANCES = (0.01, 0.1, 0.1, 0.3, 0.3, 1, 1, 1, 2, 2, 4, 4)
 TOLERANCE = {"float64": 1e-6, "float32": 1e-3}
 MOST_NAMED = 6
+FEW_DIGITS = 2  # Agreement to this many may be a finite difference.
+# Over so short a move a formula's error stays as it is, and a finite difference's rounding jumps.
+NUDGE = 1e-12
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -56,22 +59,55 @@ class GradientCheck(Result):
         return "gd.check_gradient(problem, gradient)"
 
 
-def check_gradient(problem: Problem, gradient: Callable[..., Any], at: Any = None) -> GradientCheck:
-    """Compare `gradient(params)`, or `gradient(params, X, y)`, with the loss's true gradient.
+def check_gradient(
+    problem: Problem | str | Callable[..., Any], gradient: Callable[..., Any], at: Any = None
+) -> GradientCheck:
+    """Compare a gradient that you wrote with the loss's true one.
 
-    It may be plain NumPy. It is tested at a dozen points around the start, or only `at` one.
+    Args:
+        problem: A `Problem`, a formula, or a loss written in plain NumPy.
+        gradient: A function such as `grad(w)`, `grad(x, y)`, `grad(X, y, w)` or
+            `grad(x, y, b, m)`. It returns its parts in the order of its arguments.
+        at: One point to test. By default, a dozen around the start.
+
+    Returns:
+        A `GradientCheck`, with `ok`, a `message`, and a `table` of what differs.
+
+    >>> check_gradient("x^2 + 3xy", lambda x, y: (2 * x + 3 * y, 3 * x)).ok
     """
-    if not isinstance(problem, Problem) or not callable(gradient):
-        raise InputError("check_gradient takes a gd.Problem, then your gradient function.")
-    dtype = problem.layout.dtype
-    points = _around(problem.flat_starts([0])[0]) if at is None else [problem.layout.flatten(at)]
-    points, true, noise = _true_gradients(problem, np.array(points, dtype))
-    yours = np.array([_call(gradient, problem, point) for point in points])
-
-    tolerance = TOLERANCE[dtype.name]
-    allowed = tolerance * (np.abs(true) + np.median(np.abs(true), axis=0)) + noise
+    if not callable(gradient):
+        raise InputError("check_gradient takes a gd.Problem or a loss, then your gradient.")
+    source = truth.of(problem, at)
+    problem = source.problem
+    around = _around(problem.flat_starts([0])[0]) if at is None else [problem.layout.flatten(at)]
+    points = np.array(around, problem.layout.dtype)
     with np.errstate(all="ignore"):
-        excess = np.nan_to_num(np.abs(yours - true) / allowed, nan=np.inf)
+        true, noise = source.at(points)
+        usable = np.isfinite(true + noise).all(axis=1)
+        if not usable.any():
+            raise InputError(
+                "The loss or its gradient is not finite at the test points. Choose one with at=."
+            )
+        points, true, noise = points[usable], true[usable], noise[usable]
+        noise = np.maximum(noise, np.median(noise, axis=0)) + np.finfo(points.dtype).tiny
+        checks, failures = [], []
+        for reading in signatures.readings(gradient, problem):
+            try:
+                checks.append(_compared(reading, source, points, true, noise))
+            except InputError as error:
+                failures.append(error)
+    if not checks:
+        raise failures[0]
+    return min(checks, key=lambda check: (not check.ok, check.factor is None))
+
+
+def _compared(
+    reading: Reading, source: Truth, points: np.ndarray, true: np.ndarray, noise: np.ndarray
+) -> GradientCheck:
+    problem, yours = source.problem, _called(reading, points)
+    size = np.abs(true) + np.median(np.abs(true), axis=0)
+    allowed = TOLERANCE[points.dtype.name] * size + noise
+    excess = np.nan_to_num(np.abs(yours - true) / allowed, nan=np.inf)
     wrong = np.flatnonzero((excess > 1).any(axis=0))
     worst = excess[:, wrong].argmax(axis=0)
     names = [problem.label(int(position)) for position in wrong]
@@ -80,22 +116,36 @@ def check_gradient(problem: Problem, gradient: Callable[..., Any], at: Any = Non
             "component": names,
             "at": points[worst, wrong],
             "yours": yours[worst, wrong],
-            "autodiff": true[worst, wrong],
+            source.name: true[worst, wrong],
         }
     )
+    agrees = f"Your gradient agrees with {source.name} at {count(len(points), 'point')}"
     if not names:
-        message = f"Your gradient agrees with autodiff at {count(len(points), 'point')}."
-        return GradientCheck(problem, message, None, table)
+        return GradientCheck(problem, f"{agrees}.", None, table)
+
+    digits = np.round(-np.log10(excess.max() * TOLERANCE[points.dtype.name]))
+    if digits >= FEW_DIGITS:
+        moved = points * (1 + NUDGE)
+        jumps = np.abs((_called(reading, moved) - source.at(moved)[0]) - (yours - true))
+        if (jumps > noise).any(axis=0)[wrong].all():
+            message = f"{agrees}, to about {digits:.0f} digits, as a finite difference does."
+            return GradientCheck(problem, message, None, table.iloc[:0])
 
     yours, true, allowed = yours[:, wrong], true[:, wrong], allowed[:, wrong]
     factor = _constant_factor(yours, true, allowed)
     where = _listed(names, problem.layout.size)
-    if factor is not None:
+    if digits >= FEW_DIGITS:
+        why = (
+            f"It agrees to about {digits:.0f} digits, so a small term or a rounded constant is "
+            "off. If it is a finite difference, take a shorter step."
+        )
+    elif factor is not None:
         why = _factor_in_words(factor, problem.rows)
     elif not np.isfinite(yours).all():
         why = "It is NaN or infinite at a point where the true gradient is finite."
     elif len(wrong) == 2 and (np.abs(yours[:, ::-1] - true) <= allowed).all():
         why = "The two are swapped."
+        why += f" Return them as it takes them: {', '.join(reading.parts)}." * bool(reading.parts)
     else:
         why = "No constant factor explains it, so a term is missing or wrong."
     return GradientCheck(problem, f"Your gradient is wrong in {where}. {why}", factor, table)
@@ -106,58 +156,14 @@ def _around(start: np.ndarray) -> np.ndarray:
     return start + np.array(DISTANCES)[:, None] * directions * np.where(start, np.abs(start), 1)
 
 
-def _true_gradients(problem: Problem, points: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The points that have a gradient, the gradient at each, and how much of it is rounding."""
-    eps = np.finfo(points.dtype).eps
-    objective = Objective.of(problem.frozen(points.dtype), problem.data)
-    with precision(points.dtype):
-        losses, true = map(np.asarray, _evaluate(objective, points))
-        nearby = np.asarray(_evaluate(objective, points * (1 + 4 * eps))[1])
-    usable = np.isfinite(losses) & np.isfinite(true).all(axis=1) & np.isfinite(nearby).all(axis=1)
-    if not usable.any():
-        raise InputError(
-            "The loss or its gradient is not finite at the test points. Choose one with at=."
-        )
-    true, nearby = true[usable], nearby[usable]
-    # Where the truth is exactly 0, another formula may leave a rounding error of the others' size.
-    at_zero = np.where(true == 0, eps * np.abs(true).max(axis=1, keepdims=True), 0)
-    noise = 16 * (np.abs(nearby - true) + at_zero) + np.finfo(points.dtype).tiny
-    return points[usable], true, np.maximum(noise, np.median(noise, axis=0))
-
-
-@jax.jit
-def _evaluate(objective: Objective, points: jax.Array) -> tuple[jax.Array, jax.Array]:
-    return jax.lax.map(jax.value_and_grad(objective), points)
-
-
-def _call(gradient: Callable[..., Any], problem: Problem, point: np.ndarray) -> np.ndarray:
-    params = problem.layout.unflatten(point.copy())
-    rows = jax.tree.map(np.copy, problem.data) if _takes(gradient, 1 + len(problem.data)) else ()
+def _called(reading: Reading, points: np.ndarray) -> np.ndarray:
     try:
-        with precision(point.dtype), np.errstate(all="ignore"):
-            value = gradient(params, *rows)
+        with precision(points.dtype):
+            return np.array([reading.gradient(point) for point in points])
+    except InputError:
+        raise
     except Exception as error:
         raise InputError(f"Your gradient fails with {type(error).__name__}: {error}") from error
-    if isinstance(value, dict) and isinstance(params, dict) and value.keys() != params.keys():
-        raise InputError(f"Your gradient must have the entries {', '.join(map(str, params))}.")
-    if isinstance(value, dict) and not isinstance(params, dict) and problem.names:
-        value = [value.get(name) for name in problem.names]
-    leaves = [np.ravel(leaf) for leaf in jax.tree.leaves(value)]
-    flat = np.concatenate([[], *(leaf for leaf in leaves if leaf.dtype.kind in "iuf")])
-    if flat.size != point.size:
-        raise InputError(
-            f"Your gradient returns {count(flat.size, 'number')}, "
-            f"but the problem has {count(point.size, 'parameter')}."
-        )
-    return flat
-
-
-def _takes(function: Callable[..., Any], arguments: int) -> bool:
-    try:
-        inspect.signature(function).bind(*range(arguments))
-    except (TypeError, ValueError):
-        return False
-    return True
 
 
 def _constant_factor(yours: np.ndarray, true: np.ndarray, allowed: np.ndarray) -> float | None:

@@ -12,6 +12,8 @@ from gdlab.errors import InputError
 from gdlab.optimizers import Optimizer, as_optimizer
 from gdlab.optimizers.base import Context, is_axis
 from gdlab.summary import Summary, count, number
+from gdlab.verbs.checks import homework
+from gdlab.verbs.checks.homework import Homework
 from gdlab.verbs.result import Result
 
 TOLERANCE = 1e-6  # Several of Optax's schedules compute in float32.
@@ -42,23 +44,40 @@ class OptimizerCheck(Result):
         return "gd.check_optimizer(mine, reference)"
 
 
-def check_optimizer(mine: Any, reference: Any, steps: int = 100) -> OptimizerCheck:
+def check_optimizer(mine: Any, reference: Any = None, steps: int = 100) -> OptimizerCheck:
     """Feed both rules the same gradients, and find the first step at which they move differently.
 
-    `mine` is a `gd.Optimizer`, whose `update` may be plain NumPy. `reference` is one of gdlab's
-    optimizers or one of Optax's.
+    Args:
+        mine: A `gd.Optimizer`, or a function or class of plain NumPy: one step, such as
+            `adam(x, grad, m, v, t, lr)`, or the whole loop, such as `adam(grad, x0, lr, steps)`.
+        reference: One of gdlab's optimizers or one of Optax's, whose settings a plain function or
+            class is given. By default, the one that `mine` is named after.
+        steps: How many to compare.
+
+    Returns:
+        An `OptimizerCheck`, with `ok`, a `message`, and the `step` at which they part.
+
+    >>> check_optimizer(lambda x, grad, lr: x - lr * grad, SGD(0.1)).ok
     """
-    mine, reference = _single(mine), _single(reference)
     if not (isinstance(steps, int) and 1 <= steps <= MOST_STEPS):
         raise InputError(f"steps must be a whole number from 1 to {MOST_STEPS:,}, not {steps!r}.")
     probes, start, gradients = _probes(steps)
-    path, expected_path = _path(mine, start, gradients), _path(reference, start, gradients)
+    if homework.is_plain(mine):
+        mine = Homework(mine)
+        reference = _single(reference or namesake(mine))
+        mine = mine.with_settings(reference.hyperparameters)
+        paths = mine.paths(start, gradients)
+    else:
+        mine = _single(mine)
+        reference = _single(reference or namesake(mine))
+        paths = [_path(mine, start, gradients)]
+    expected_path = _path(reference, start, gradients)
     with np.errstate(all="ignore"):
-        yours, expected = np.diff(path, axis=0), np.diff(expected_path, axis=0)
+        expected = np.diff(expected_path, axis=0)
         # An update that passes through 0 is compared with the size of those before it.
         size = np.maximum.accumulate(np.abs(expected), axis=0)
-        rounding = 8 * np.finfo(float).eps * np.abs(expected_path[:-1])
-        differs = ~np.isclose(yours, expected, 0, TOLERANCE * size + rounding, equal_nan=True)
+        allowed = TOLERANCE * size + 8 * np.finfo(float).eps * np.abs(expected_path[:-1])
+        yours, differs = _closest([np.diff(path, axis=0) for path in paths], expected, allowed)
     step = int(differs.any(axis=1).argmax())
     table = pd.DataFrame(
         {
@@ -71,11 +90,35 @@ def check_optimizer(mine: Any, reference: Any, steps: int = 100) -> OptimizerChe
         }
     )
     if not differs.any():
-        message = f"{mine.name} agrees with {reference.name} for {count(steps, 'step')}."
+        message = f"{mine.name} agrees with {reference.name} for {count(len(yours), 'step')}."
         return OptimizerCheck(message, None, table.iloc[:0])
     hint = _hint(table.set_index("probe"), step, mine, reference)
     message = f"{mine.name} leaves {reference.name} at step {step}, counting from 0. {hint}"
     return OptimizerCheck(message, step, table)
+
+
+def namesake(mine: Optimizer | Homework) -> Optimizer:
+    """The rule of gdlab's that it is named after, with its own settings."""
+    rule = homework.rule_named(mine.name)
+    if rule is None:
+        raise InputError(f"Say which optimizer {mine.name} should equal, as in gd.Adam(0.1).")
+    own = homework.translated(mine.hyperparameters, rule.hyperparameters)
+    return rule.replace(
+        **{name: value for name, value in own.items() if name in rule.hyperparameters}
+    )
+
+
+def _closest(
+    readings: list[np.ndarray], expected: np.ndarray, allowed: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Of the updates by each way to call the rule, the ones that agree best; where they differ."""
+
+    def differs(updates: np.ndarray) -> np.ndarray:
+        taken = len(updates)
+        return ~np.isclose(updates, expected[:taken], 0, allowed[:taken], equal_nan=True)
+
+    best = min(readings, key=lambda each: (not each.any(), differs(each).sum(axis=1).tolist()))
+    return best, differs(best)
 
 
 def _single(value: Any) -> Optimizer:
@@ -129,10 +172,11 @@ def _path(optimizer: Optimizer, start: np.ndarray, gradients: np.ndarray) -> np.
         raise InputError(f"{optimizer.name} fails with {type(error).__name__}: {error}") from error
 
 
-def _hint(table: pd.DataFrame, step: int, mine: Optimizer, reference: Optimizer) -> str:
+def _hint(table: pd.DataFrame, step: int, mine: Optimizer | Homework, reference: Optimizer) -> str:
     """The convention that would explain which probes differ, and by how much."""
     differing = set(table.index[table["differs"]])
-    ours, theirs = mine.hyperparameters, reference.hyperparameters
+    theirs = reference.hyperparameters
+    ours = homework.translated(mine.hyperparameters, theirs)
     for name, value in ours.items():
         other = theirs.get(name, value)
         if not (callable(value) or callable(other)) and other != value:
@@ -157,8 +201,8 @@ def _hint(table: pd.DataFrame, step: int, mine: Optimizer, reference: Optimizer)
     if step == 0:
         return _first_step_hint(float(ratios["large"]), ours | theirs)
     return (
-        "The earlier steps agree, so look at what `update` keeps in its state and returns, "
-        "and at how it uses `step` and a rate that changes."
+        "The earlier steps agree, so look at what it keeps in its state and returns, "
+        "and at how it uses the step's number and a rate that changes."
     )
 
 

@@ -1,0 +1,261 @@
+"""An update rule as it is written in a course: a plain function or class, read by its names."""
+
+import contextlib
+import copy
+import dataclasses
+import functools
+import inspect
+import io
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from numbers import Real
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from gdlab.core.arrays import precision
+from gdlab.errors import InputError
+from gdlab.optimizers import (
+    SGD,
+    Adagrad,
+    Adam,
+    AdamW,
+    Momentum,
+    Optimizer,
+    RMSProp,
+    is_transformation,
+)
+
+RATE = 0.001  # Where neither rule gives one.
+RULES: dict[str, Optimizer] = {
+    "adam_?w(?![a-z])": AdamW(RATE),
+    "(?<!n)adam(?!ax)": Adam(RATE),
+    "rms_?prop": RMSProp(RATE),
+    "ada_?grad": Adagrad(RATE),
+    "nesterov": Momentum(RATE, nesterov=True),
+    "momentum|heavy_?ball": Momentum(RATE),
+    "sgd|descent|(?<![a-z])gd": SGD(RATE),
+}
+_MEMORY = "beta|momentum|mu|gamma|rho|decay|decay_rate"
+SETTINGS = {
+    "lr": "lr|learning_?rate|rate|alpha|eta|step_?size",
+    "b1": "b1|beta_?1",
+    "b2": "b2|beta_?2",
+    "eps": "eps|epsilon",
+    "weight_decay": "weight_decay|wd|lam|lambd|lambda_",
+    **dict.fromkeys(["beta", "momentum", "decay"], _MEMORY),
+}
+ROLES = {
+    "setting": "|".join([*SETTINGS.values(), "betas"]),
+    "count": "t|i|k|step|iter|iteration|time_?step",
+    "budget": "n|.*(steps|iters?|iterations|epochs)",
+    "gradient": "gs?|d_?(x|w|f|theta|params?)|.*(grad|deriv).*",
+    "point": "(x|w|p|theta)(_?0|_init)?|params?|parameters|weights?|start",
+    "loss": "f|fn|func?|function|loss|cost|objective",
+    "size": "size|dim|shape|n(um)?_params",
+}
+METHODS = ("step", "update", "apply_gradients", "update_params", "minimize", "optimize", "__call__")
+# How a rule may hold its parameters, and what it may expect as its first state.
+PACKINGS: list[Callable[[Any], Any]] = [lambda a: a, lambda a: [a], lambda a: {"w": a}]
+BLANKS: list[Callable[[Any], Any]] = [
+    lambda zeros: zeros,
+    lambda zeros: defaultdict(int),
+    lambda zeros: None,
+    lambda zeros: (zeros, copy.deepcopy(zeros)),
+    lambda zeros: (zeros, copy.deepcopy(zeros), 0),
+]
+
+
+def is_plain(rule: Any) -> bool:
+    """Whether it is written without gdlab's or Optax's protocol."""
+    kind = rule if isinstance(rule, type) else type(rule)
+    is_known = issubclass(kind, Optimizer) or is_transformation(rule)
+    return not is_known and any(callable(getattr(rule, name, None)) for name in METHODS)
+
+
+def rule_named(name: str) -> Optimizer | None:
+    return next((rule for key, rule in RULES.items() if re.search(key, name.lower())), None)
+
+
+def translated(settings: Mapping[str, Any], known: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings, under the names in `known` where they have one there."""
+    own = {_own_name(name, settings): name for name in known}
+    named = {own.get(name, name): value for name, value in settings.items()}
+    return named | dict(zip(("b1", "b2"), named.pop("betas", ()), strict=False))
+
+
+@dataclasses.dataclass(frozen=True)
+class Homework:
+    """`rule` is a function, a class or an instance. `given` replaces its defaults."""
+
+    rule: Any
+    given: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        rule = getattr(self.rule, "func", self.rule)
+        return getattr(rule, "__name__", type(rule).__name__).replace("<lambda>", "Your rule")
+
+    @property
+    def hyperparameters(self) -> dict[str, Any]:
+        values = {name: each.default for name, each in self._parameters.items()} | self.given
+        values |= {} if self._is_class else getattr(self._owner, "__dict__", {})
+        return {
+            name: value
+            for name, value in values.items()
+            if _role(name) == "setting" and isinstance(value, Real | tuple)
+        }
+
+    def with_settings(self, settings: dict[str, Any]) -> Self:
+        """With these for the arguments that mean the same, unless the user has bound them."""
+        free = [name for name in self._parameters if name not in getattr(self.rule, "keywords", {})]
+        given = {_own_name(name, free): v for name, v in settings.items() if isinstance(v, Real)}
+        if "betas" in free and "b1" in settings and "b2" in settings:
+            given["betas"] = settings["b1"], settings["b2"]
+        return dataclasses.replace(self, given={k: v for k, v in given.items() if k in free})
+
+    def paths(self, start: np.ndarray, gradients: np.ndarray) -> list[np.ndarray]:
+        """Its path by each way of calling it that works: code says little of what it expects."""
+        ways: list[Callable[[Any, Any], np.ndarray]] = [
+            functools.partial(self._stepped, *way)
+            for way in itertools.product(PACKINGS, BLANKS, (1, 0))
+        ]
+        ways.append(self._looped)
+        paths, failures = [], []
+        quiet = contextlib.redirect_stdout(io.StringIO())
+        with precision(float), np.errstate(all="ignore"), quiet:
+            for way, is_scalar in itertools.product(ways, (False, True)):
+                try:
+                    if is_scalar:  # For a rule that uses math.sqrt.
+                        paths.append(np.column_stack([*map(way, start.tolist(), gradients.T)]))
+                    else:
+                        paths.append(way(start, gradients))
+                except Exception as error:
+                    failures.append(error)
+        if paths:
+            return paths
+        error = max(failures, key=_line_reached)
+        kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+        raise InputError(f"{self.name} fails. {kind}{error}") from error
+
+    @property
+    def _is_class(self) -> bool:
+        return isinstance(getattr(self.rule, "func", self.rule), type)
+
+    @property
+    def _owner(self) -> Any:
+        return getattr(self.rule, "__self__", self.rule)
+
+    @property
+    def _parameters(self) -> dict[str, inspect.Parameter]:
+        return _parameters(self.rule if self._is_class else _method(self.rule))
+
+    def _fresh(self, x: Any) -> Callable[..., Any]:
+        """The function to call, on a new instance if there is a class."""
+        if not self._is_class:
+            return _method(copy.deepcopy(self.rule))
+        size = len(np.atleast_1d(jax.tree.leaves(x)[0]))
+        needed = [name for name, each in self._parameters.items() if each.default is each.empty]
+        sizes = {name: size for name in needed if _role(name) in ("size", "budget")}
+        points = {name: x for name in needed if _role(name) in ("point", None)}
+        return _method(self.rule(**sizes, **points, **self.given))
+
+    def _stepped(
+        self, pack: Callable, blank: Callable, first: int, start: Any, gradients: np.ndarray
+    ) -> np.ndarray:
+        """As one step, `rule(x, gradient, *state)`, which gives `(x, *state)` or works in place."""
+        x = pack(copy.copy(start))
+        step = self._fresh(x)
+        parameters = _parameters(step)
+        names = [
+            name
+            for name, each in parameters.items()
+            if _role(name) != "setting" and (each.default in (each.empty, None, 0) or _role(name))
+        ]
+        counts = [name for name in names if _role(name) == "count"]
+        others = [name for name in names if name not in counts]
+        slope = next((name for name in others if _role(name) == "gradient"), others[:2][-1])
+        others.remove(slope)
+        point, *kept = sorted(others, key=lambda name: _role(name) != "point") or [""]
+        state = {name: blank(pack(0 * start)) for name in kept}
+        path = [start]
+        for number, gradient in enumerate(gradients, first):
+            given = dict.fromkeys(counts, number) | state | self.given
+            given |= {point: x, slope: pack(gradient.copy())}
+            returned = step(**{name: given[name] for name in parameters if name in given})
+            moved, *rest = returned if isinstance(returned, tuple) else [returned]
+            x = x if moved is None else moved
+            carried = [n for n in names if n in kept or (n in counts and len(rest) > len(kept))]
+            state |= dict(zip(carried, rest, strict=False))
+            path.append(np.reshape(np.array(jax.tree.leaves(x), float), np.shape(start)))
+        return np.array(path)
+
+    def _looped(self, start: Any, gradients: np.ndarray) -> np.ndarray:
+        """As the whole loop, `rule(gradient, x0)`. Its path is where it asks for gradients."""
+        path: list[np.ndarray] = []
+
+        def gradient(x: Any) -> Any:
+            if not path or not np.array_equal(x, path[-1]):
+                path.append(np.array(x, float))
+            if len(path) > len(gradients):
+                raise _Enough
+            return gradients[len(path) - 1].copy()
+
+        loop, losses = self._fresh(start), itertools.count(0.0, -1)
+        by_role = {
+            "gradient": gradient,
+            "budget": len(gradients) + 1,
+            "loss": lambda x: next(losses),
+        }
+        given = dict(self._filled(_parameters(loop), by_role, copy.copy(start)))
+        with contextlib.suppress(_Enough):
+            returned = loop(**given)
+            if inspect.isgenerator(returned):
+                list(returned)
+        if len(path) < min(3, len(gradients)):
+            raise InputError("It must take a point and a gradient, or a gradient function.")
+        return np.array(path)
+
+    def _filled(
+        self, parameters: dict[str, inspect.Parameter], by_role: dict[str, Any], start: Any
+    ) -> Iterator[tuple[str, Any]]:
+        for name, each in parameters.items():
+            if name in self.given or _role(name) in by_role:
+                yield name, self.given.get(name, by_role.get(_role(name) or ""))
+            elif _role(name) == "point" or (each.default is each.empty and not _role(name)):
+                yield name, start
+
+
+class _Enough(BaseException):
+    """Ends a loop that would go on."""
+
+
+def _role(name: str) -> str | None:
+    return next((role for role, key in ROLES.items() if re.fullmatch(key, name.lower())), None)
+
+
+def _own_name(setting: str, names: Any) -> str:
+    """Which of these names means the setting."""
+    spelt = (name for name in names if re.fullmatch(SETTINGS.get(setting, setting), name.lower()))
+    return setting if setting in names else next(spelt, setting)
+
+
+def _method(rule: Any) -> Callable[..., Any]:
+    for name in METHODS:
+        if callable(method := getattr(rule, name, None)):
+            return rule if name == "__call__" else method
+    raise InputError(f"It needs a method named {' or '.join(METHODS[:2])}.")
+
+
+def _parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    parameters = inspect.signature(function).parameters.items()
+    return {k: p for k, p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+
+
+def _line_reached(error: Exception) -> int:
+    """The way of calling that got furthest into the user's code shows its real fault."""
+    frames = inspect.getinnerframes(error.__traceback__, 0) if error.__traceback__ else []
+    return next((frame.lineno for frame in frames if frame.filename != __file__), 0)
