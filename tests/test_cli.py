@@ -8,6 +8,7 @@ import socket
 import stat
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -482,18 +483,35 @@ def test_a_cache_that_others_can_write_is_not_used(environment, folder, monkeypa
     assert "JAX_COMPILATION_CACHE_DIR" not in environment
 
 
-def test_the_cache_drops_its_oldest_programs(environment, folder, monkeypatch):
+def test_a_damaged_cache_is_rewritten_and_kept_within_its_size(environment, folder):
+    def sizes():
+        return {entry: entry.stat().st_size for entry in folder.glob("cache/gdlab/*-cache")}
+
+    first, whole = process("explain parabola", environment), sizes()
+    for entry in whole:
+        entry.write_bytes(entry.read_bytes()[:100])
+    (folder / "cache/gdlab/old-cache").write_bytes(bytes(60_000_000))
+    (folder / "cache/gdlab/old-atime").write_bytes(bytes(8))
+    second = process("explain parabola", environment)
+    assert (second.stdout, second.stderr) == (first.stdout, "")
+    assert whole and sizes() == pytest.approx(whole, rel=0.2)
+
+
+def test_an_entry_without_its_time_of_use_does_not_block_the_cache(
+    environment, folder, monkeypatch
+):
     monkeypatch.setattr(os, "environ", environment)
-    monkeypatch.setattr("gdlab.cli.process.MOST_CACHED_PROGRAMS", 3)
     (cache := folder / "cache/gdlab").mkdir(0o700, parents=True)
-    for age in range(4):
-        (cache / f"{age}-cache").touch()
-        os.utime(cache / f"{age}-cache", (0, 1000 - age))
-    cli.keep_compiled_programs()
-    assert sorted(os.listdir(cache)) == ["0-cache", "1-cache"]
+    for name in ("a-cache", "b-cache", "b-atime"):
+        (cache / name).touch()
+    with warnings.catch_warnings():
+        cli.keep_compiled_programs()
+        warnings.warn("Error writing persistent compilation cache entry for 'c'", stacklevel=1)
+    assert sorted(os.listdir(cache)) == ["b-atime", "b-cache"]
 
 
-def test_ctrl_c_under_the_progress_bar_keeps_the_table(environment, folder):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_under_the_progress_bar_keeps_the_table(environment, folder, stop):
     pty = pytest.importorskip("pty")
     screen, standard_error = pty.openpty()
     line = "sweep parabola --lr 0.5,1e-13 --steps 2e9 --out partial.csv"
@@ -507,9 +525,9 @@ def test_ctrl_c_under_the_progress_bar_keeps_the_table(environment, folder):
         shown = b""
         while not re.search(rb"[1-9]\d*%", shown):
             shown += os.read(screen, 4096)
-        running.send_signal(signal.SIGINT)
+        running.send_signal(stop)
         printed, _ = running.communicate(timeout=120)
     os.close(screen)
-    assert running.returncode == 130
+    assert running.returncode == 128 + stop
     assert b"%" not in printed
     assert list(pd.read_csv(folder / "partial.csv")["status"]) == ["converged", "unfinished"]
