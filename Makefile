@@ -13,7 +13,7 @@ endif
 GDLAB := $(PYTHON) -m gdlab
 EXPERIMENTS := $(basename $(notdir $(wildcard experiments/[a-z]*.py)))
 # Each "name>=version" in pyproject.toml, as 'name==version'.
-LOWEST = $(shell grep -oE '"[][a-z_-]+>=[0-9.]+"' pyproject.toml | sed "s/>=/==/; s/\"/'/g" | sort -u)
+LOWEST = $(shell grep -oE '"[][a-z0-9_-]+>=[0-9.]+"' pyproject.toml | sed "s/>=/==/; s/\"/'/g" | sort -u)
 NEWEST := --upgrade --upgrade-strategy eager
 
 .PHONY: demo test test-lowest test-newest test-install lint experiments bench clean
