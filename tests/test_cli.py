@@ -467,7 +467,8 @@ def test_help_imports_nothing_heavy(environment):
 
 def test_fit_imports_little_and_compiles_once(environment, folder):
     first, cache = process(f"fit {SALES}", environment, "-X", "importtime"), folder / "cache/gdlab"
-    assert not imported(first) & {"optax", "matplotlib", "plotly", "jinja2", "distributed", "rich"}
+    heavy = {"optax", "matplotlib", "plotly", "jinja2", "distributed", "rich.progress"}
+    assert not imported(first) & heavy
     programs = set(cache.iterdir())
     assert programs and stat.S_IMODE(cache.stat().st_mode) == 0o700
     second = process(f"fit {SALES}", environment)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from gdlab.errors import InputError
 from gdlab.tables.categories import read_categories
-from gdlab.tables.cells import are_many, fold, spell
+from gdlab.tables.cells import TEXT, are_many, fold, spell
 from gdlab.tables.numerals import parse_numerals
 from gdlab.tables.table import Table
 
@@ -84,7 +84,7 @@ def read_column(table: Table, name: str, declared: bool = False, classes: bool =
     if cells.dtype.kind not in "iuf":
         if not numeric.any():
             return _as_categories(table, name)
-        words = cells[~numeric].dropna().astype("str")
+        words = cells[~numeric].dropna().astype(TEXT)
         marks = table.no_value | {"inf", "-inf", "infinity", "-infinity"}
         words = words[~words.isin([word for word in words.unique() if fold(word) in marks])]
         is_text = len(words) > numeric.sum() and (

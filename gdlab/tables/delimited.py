@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from gdlab.errors import InputError
-from gdlab.tables.cells import spell
+from gdlab.tables.cells import TEXT, spell
 from gdlab.tables.layout import ROWS_SAMPLED, Row, find_header
 from gdlab.tables.numerals import PLAIN, TWO_READINGS, looks_numeric, parse_numerals
 from gdlab.tables.table import Table, from_grid
@@ -64,13 +64,13 @@ def read_delimited(path: Path, header: int | None, sep: str | None, as_typed: bo
 def _check_quotes(frame: pd.DataFrame, layout: _Layout, name: str) -> None:
     """Two stray quotes make one cell of all the rows between them."""
     mark, gaps = layout.separator, frame.shape[1] - 1
-    for _, cells in frame.select_dtypes("str").items():
+    for _, cells in frame.loc[:, frame.dtypes == TEXT].items():
         for row, cell in cells[cells.str.contains("\n|\r")].items():
             lines = cell.splitlines()
             pieces = [piece.strip() for line in lines for piece in line.split(mark)]
             is_wide = cell.count(mark) >= gaps * max(1, len(lines) - lines.count("") - 1)
             if is_wide and (mark != "," or lines[3:] or any(map(looks_numeric, pieces))):
-                above = frame.iloc[:row].select_dtypes("str")
+                above = frame.iloc[:row].loc[:, frame.dtypes == TEXT]
                 breaks = sum(int(text.str.count("\n").sum()) for _, text in above.items())
                 raise InputError(
                     f"A quote on line {layout.start + row + breaks + 1} of {name} opens a cell "
@@ -159,7 +159,7 @@ def _splits_names(lines: list[str], mark: str) -> bool:
 
 def _is_clean(rows: list[list[str]], marks: set[str]) -> bool:
     """Whether in most rows the other marks are only inside numbers."""
-    mixed = pd.Series([cell for row in rows for cell in row if marks & set(cell)], dtype="str")
+    mixed = pd.Series([cell for row in rows for cell in row if marks & set(cell)], dtype=TEXT)
     return len(marks) == 1 or 2 * np.isnan(parse_numerals(mixed).with_point).sum() < len(rows)
 
 
@@ -202,7 +202,11 @@ def _read_regular(path: Path, layout: _Layout, as_typed: bool) -> pd.DataFrame |
         if "\n" in str(table.columns[-1][-1].as_py()):
             return None  # A quote left open may have swallowed the remaining rows.
         # Arrow's own pool would keep the memory after the table is gone.
-        frame = table.to_pandas(memory_pool=pa.system_memory_pool(), split_blocks=True)
+        frame = table.to_pandas(
+            memory_pool=pa.system_memory_pool(),
+            split_blocks=True,
+            types_mapper={pa.large_string(): TEXT}.get,
+        )
         del table
         pa.default_memory_pool().release_unused()
         for name in whole:
@@ -235,7 +239,7 @@ def _read_ragged(path: Path, layout: _Layout) -> pd.DataFrame:
             sep=r"\s+" if aligned else layout.separator,
             skiprows=layout.start,
             names=range(max([width, *lengths]) + _SPARE_CELLS),
-            dtype="str",
+            dtype=TEXT,
             na_filter=False,
             skipinitialspace=True,
             skip_blank_lines=False,

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.api.types import is_numeric_dtype
 
-from gdlab.tables.cells import is_text, spell
+from gdlab.tables.cells import TEXT, is_text, spell
 
 PLAIN = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 TWO_READINGS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
@@ -75,7 +75,7 @@ def parse_numerals(cells: pd.Series, unit: str | None = None) -> Numerals:
         return Numerals(values, values)
     if cells.dtype == object:
         stored = cells.map(_is_stored_number).to_numpy(bool)
-        numerals = _parse_text(cells.mask(stored).astype("str"), unit)
+        numerals = _parse_text(cells.mask(stored).astype(TEXT), unit)
         numerals.with_point[stored] = numerals.with_comma[stored] = cells[stored].astype(float)
         return numerals
     if is_text(cells):

@@ -10,10 +10,10 @@ from pathlib import Path
 import pandas as pd
 
 from gdlab.errors import InputError
-from gdlab.tables.cells import spell
+from gdlab.tables.cells import TEXT, spell
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
-_FORMULA = r"\s*[=+\-@＝＋－＠]|[\t\r]"
+_FORMULA = r"(?:\s*[=+\-@＝＋－＠]|[\t\r])"
 _SIGNED_NUMBER = r"\s*[-+][$€£]?[\d.,' ]*\d(?:[eE][-+]?\d+)? ?[%€]?\s*"
 
 PathLike = str | os.PathLike[str]
@@ -61,7 +61,7 @@ def write_table(frame: pd.DataFrame, path: PathLike, *, inputs: Iterable[PathLik
     """Write CSV, TSV or Parquet, by the suffix. The index is not written."""
     check_output(path, suffixes=TABLE_SUFFIXES)
     suffix = Path(path).suffix.lower()
-    names = pd.Series([str(name) for name in frame.columns], dtype="str")
+    names = pd.Series([str(name) for name in frame.columns], dtype=TEXT)
     with whole_file(path, inputs=inputs) as draft:
         if suffix == ".parquet":
             if names.duplicated().any():
@@ -88,6 +88,6 @@ def _defused(cells: pd.Series) -> pd.Series:
     """An apostrophe makes a spreadsheet show text as it is. Negative numbers need none."""
     if cells.dtype.kind in "iufbmM":
         return cells
-    text = cells.astype("str")
-    risky = text.str.match(_FORMULA) & ~text.str.fullmatch(_SIGNED_NUMBER)
+    text = cells.astype(TEXT)
+    risky = text.str.match(_FORMULA, na=False) & ~text.str.fullmatch(_SIGNED_NUMBER, na=False)
     return text.mask(risky, "'" + text)

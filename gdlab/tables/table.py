@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gdlab.errors import InputError, unknown_name
-from gdlab.tables.cells import NO_VALUE, fold, is_text, spell
+from gdlab.tables.cells import NO_VALUE, TEXT, fold, is_text, spell
 from gdlab.tables.layout import Row, name_columns
 from gdlab.tables.numerals import Numerals, looks_numeric, parse_numerals
 
@@ -65,7 +65,7 @@ class Table:
         if self.missing:
             absent |= np.isin(values, self._missing_numbers.values(self.decimal or decimal))
             if is_text(cells):
-                absent |= cells.astype("str").str.strip().isin(self.missing).to_numpy()
+                absent |= cells.astype(TEXT).str.strip().isin(self.missing).to_numpy()
         return (np.where(absent, np.nan, values) if absent.any() else values), decimal
 
     @cached_property
@@ -106,7 +106,7 @@ class Table:
 
     def _usual_mark(self, name: str, numerals: Numerals) -> str | None:
         """A bare 1.234 is what computers write, unless the file hints at another convention."""
-        text = self.frame[name].astype("str")
+        text = self.frame[name].astype(TEXT)
         bare = text[numerals.ambiguous].str.fullmatch(r"\s*[-+]?[\d.]+\s*%?\s*").all()
         whole_too = (numerals.with_point == numerals.with_comma).any()
         doubtful = self.separator == ";" or (self.separator in ("\t", "|") and whole_too)
@@ -128,7 +128,7 @@ class Table:
 
     @cached_property
     def _missing_numbers(self) -> Numerals:
-        return parse_numerals(pd.Series(self.missing, dtype="str"))
+        return parse_numerals(pd.Series(self.missing, dtype=TEXT))
 
     @cached_property
     def _by_folded_name(self) -> dict[str, list[str]]:
@@ -177,7 +177,7 @@ def from_grid(labels: Row | None, frame: pd.DataFrame, stores_floats: bool = Fal
 def _is_blank(cells: pd.Series) -> np.ndarray:
     blank = cells.isna()
     if is_text(cells):
-        blank |= cells.astype("str").str.strip() == ""
+        blank |= cells.astype(TEXT).str.strip() == ""
     return blank.to_numpy(bool)
 
 

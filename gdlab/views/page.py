@@ -1,5 +1,6 @@
 """One HTML file that holds everything it shows, and so works offline."""
 
+import re
 from collections.abc import Sequence
 
 import jinja2
@@ -43,4 +44,5 @@ def page(
 def _plotly_script() -> str:
     from plotly.offline import get_plotlyjs
 
-    return get_plotlyjs()
+    # Plotly 5 asks the network for the styles of its maps, which no page here has.
+    return re.sub(r'https://[^"]{0,80}/maplibre-gl\.css', "data:text/css,", get_plotlyjs())
