@@ -27,6 +27,7 @@ def keep_compiled_programs() -> None:
         os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(MOST_BYTES))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES", "0")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # JAX 0.10.0 logs a false alarm at each hit.
     folder = Path(os.environ["JAX_COMPILATION_CACHE_DIR"])
     warnings.filterwarnings("always", TROUBLE.pattern)
     warnings.showwarning = functools.partial(_repair, folder, is_own, warnings.showwarning)
