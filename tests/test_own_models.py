@@ -150,7 +150,7 @@ def test_batch_normalisation_gets_advice_that_works():
         return gd.minimize(gd.Problem(loss, start, TRAIN), gd.Adam(0.01), batch_size=64, steps=100)
 
     for loss, start in [(naive, variables), (frozen, variables["params"])]:
-        with pytest.raises(gd.InputError, match="running statistics.*model_state"):
+        with pytest.raises(gd.InputError, match=r"running statistics.*model_state"):
             train(loss, start)
     assert train(advised, variables["params"]).loss < 0.3
 
