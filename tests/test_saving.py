@@ -58,6 +58,16 @@ def mixed():
     return gd.Problem(noisy, x0, data=(X, Y), validation=(X[:9], Y[:9]))
 
 
+def stateful(start=0.0):
+    def centred(params, X, y, model_state, train):
+        mean = X.mean(axis=0) if train else model_state["mean"]
+        value, state = loss(params, X - mean, y), {"mean": 0.9 * model_state["mean"] + 0.1 * mean}
+        return value, {"root": jnp.sqrt(value), "model_state": state}
+
+    state = {"mean": np.full(3, start, "float32")}
+    return gd.Problem(centred, network().x0, (X, Y), (X[:9], Y[:9]), model_state=state)
+
+
 class Signs(gd.Optimizer):
     lr: float
 
@@ -81,7 +91,7 @@ def resumable():
         "mixed": (mixed(), gd.Adam(0.01, clip=1.0), False, {"batch_size": 16, "seed": 3}),
         "optax": (network(), adamw, False, {"batch_size": 32}),
         "default": (gd.problems.rosenbrock(), None, False, {"early_stop": False}),
-        "chain": (network(), chain(), True, {"batch_size": 32}),
+        "chain": (stateful(), chain(), True, {"batch_size": 32}),
     }
 
 
@@ -145,6 +155,8 @@ for name, (problem, optimizer, is_own, _) in runpy.run_path({__file__!r})["resum
         assert halves.steps == whole.steps == 140
         same(halves.x, whole.x)
         same(halves.path, whole.path)
+        same(halves.model_state, whole.model_state)
+        assert (halves.metrics, halves.loss) == (whole.metrics, whole.loss)
         pd.testing.assert_frame_equal(halves.history, whole.history, check_exact=True)
 
 
@@ -173,6 +185,56 @@ def test_with_its_problem_a_run_is_the_original_again(run):
     assert loaded.walkthrough(2).equals(run.walkthrough(2))
 
 
+def test_a_model_with_state_and_patience():
+    how = {"steps": 200, "batch_size": 32, "patience": 10}
+    runs = gd.sweep(stateful(), gd.SGD([0.1, 3.0]), **how)
+    same(gd.load(runs.save("runs.gdlab"))[1].model_state, runs[1].model_state)
+    assert gd.load("runs.gdlab")[1].metrics == runs[1].metrics
+    run = gd.minimize(stateful(), gd.SGD(3.0), **how)
+    assert run.status == "stopped"
+    assert_same_attributes(gd.load(run.save("run.gdlab")), run)
+    loaded = gd.load("run.gdlab", stateful(start=5.0))
+    assert_same_attributes(loaded, run)
+    assert_same_attributes(loaded.resume(30, patience=50), run.resume(30, patience=50))
+    assert loaded.walkthrough(2).equals(run.walkthrough(2))
+
+
+def test_an_nnx_module_resumes_with_its_statistics_and_its_random_stream():
+    nnx = pytest.importorskip("flax.nnx", exc_type=Exception)
+
+    def problem(seed):
+        rngs = nnx.Rngs(seed)
+        layers = (
+            nnx.BatchNorm(3, rngs=rngs),
+            nnx.Dropout(0.1, rngs=rngs),
+            nnx.Linear(3, 1, rngs=rngs),
+        )
+        return gd.Problem(
+            lambda m, X, y: jnp.mean((m(X)[:, 0] - y) ** 2), nnx.Sequential(*layers), (X, Y)
+        )
+
+    run = gd.minimize(problem(0), gd.SGD(0.1), steps=5, batch_size=30)
+    kernel = gd.load(run.save("run.gdlab")).x["layers"][2]["kernel"]
+    assert_array_equal(kernel, run.x.layers[2].kernel[...])
+    later, expected = gd.load("run.gdlab", problem(1)).resume(5), run.resume(5)
+    assert later.loss == expected.loss
+    assert_array_equal(later.x.layers[0].mean[...], expected.x.layers[0].mean[...])
+
+
+def test_rows_on_disk_or_from_a_function():
+    def batch(seed, step):
+        return X[step : step + 32], Y[step : step + 32]
+
+    np.save("X.npy", np.tile(X, (200, 1)))
+    on_disk = np.load("X.npy", mmap_mode="r"), np.tile(Y, 200)
+    for data, how in [(batch, {}), (on_disk, {"batch_size": 32})]:
+        problem = gd.Problem(loss, network().x0, data)
+        run = gd.minimize(problem, gd.Adam(0.01), steps=5, **how)
+        same(gd.load(run.save("run.gdlab"), problem).resume(5).x, run.resume(5).x)
+        with pytest.raises(gd.InputError, match="it has 90 rows"):
+            gd.load("run.gdlab", network())
+
+
 def test_the_default_optimizer_on_batches_needs_nothing_more():
     run = gd.minimize(network(), steps=20, batch_size=32)
     same(gd.load(run.save("run.gdlab"), network()).resume(5).x, run.resume(5).x)
@@ -192,9 +254,11 @@ def test_a_module_comes_back_as_dicts_or_with_its_problem_as_itself():
     ("problem", "message"),
     [
         (gd.problems.parabola(), "parameter x, of shape"),
-        (network().on_rows(np.arange(50)), "it has 50 rows, and the saved one 90"),
+        (network().on_rows(np.arange(50)), "it has 50 rows, and the saved one 90 rows"),
         (network(Y[::-1]), "its loss at the start is"),
         (network(validation=(X, Y)), "validation rows"),
+        (network(bounds=(0, None)), "bounds"),
+        (stateful(), "another state"),
         ("x^2", "Expected a problem"),
     ],
 )

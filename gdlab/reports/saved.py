@@ -1,6 +1,7 @@
 """Figures of a result from a file: those that its tables give, without the loss."""
 
 import functools
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -33,7 +34,7 @@ def figures(result: Result) -> dict[str, Draw]:
     return ends | {kind: functools.partial(_by_step, result, kind) for kind in BY_STEP}
 
 
-def _by_step(result: Saved, kind: str, ax: Axes, label: str | None) -> Axes:
+def _by_step(result: Any, kind: str, ax: Axes, label: str | None) -> Axes:
     runs, (column, ylabel), lines = [result], BY_STEP[kind], []
     if isinstance(result, SavedSweep):
         shown = np.linspace(0, len(result) - 1, min(len(result), MOST_RUNS)).round().astype(int)
@@ -47,7 +48,8 @@ def _by_step(result: Saved, kind: str, ax: Axes, label: str | None) -> Axes:
         if f"validation_{column}" in table:
             steps, values = table[["step", f"validation_{column}"]].dropna().to_numpy().T
             lines.append(Curve(steps, values, "validation", diverged=diverged, dashed=True))
-    return curves.by_step(ax, lines, result.problem.name, ylabel)
+    some = f": {len(runs)} of {len(result):,} runs" if 1 < len(runs) < len(result) else ""
+    return curves.by_step(ax, lines, result.problem.name + some, ylabel)
 
 
 def _race(comparison: SavedComparison, ax: Axes, label: str | None) -> Axes:

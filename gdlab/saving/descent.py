@@ -12,6 +12,8 @@ import numpy as np
 
 from gdlab import execute
 from gdlab.core.layout import Layout
+from gdlab.core.objective import Objective
+from gdlab.core.streams import BatchFunction, DiskArrays
 from gdlab.errors import InputError
 from gdlab.execute import Job, Outcome, Settings, Status, score
 from gdlab.execute.records import Records
@@ -22,6 +24,19 @@ from gdlab.saving import trees
 from gdlab.saving.archive import Document
 from gdlab.summary import count, number
 
+GRID = ("starts", "seeds", "paired")
+SCORES = ("loss", "validation_loss", "metrics", "validation_metrics")
+# The file's names, which never change, and the engine's.
+ENDS = {
+    "steps": "steps",
+    "point_step": "x_step",
+    "evaluations": "evaluations",
+    "grad_norm": "grad_norm",
+    "first_loss": "first_step_loss",
+    "sample_loss": "sample_loss",
+    "sample_validation_loss": "sample_validation_loss",
+}
+ROWS_CHECKED_ON_DISK = 256
 MOST_INNER_PATH_BYTES = 2**20  # A comparison holds a run for each optimizer.
 PROBE_STEPS = 3
 MOVES_AGREE_WITHIN = 0.01  # Other hardware rounds otherwise.
@@ -32,30 +47,32 @@ def described(
 ) -> Document:
     job, settings = outcome.job, outcome.job.settings.given()
     keywords = {name: v for name, v in settings.items() if name not in ("until", "executor")}
-    start, names = job.start_table[0], list(Status)
-    return {
+    stored = {
         "keywords": keywords | ({"dtype": keywords["dtype"].name} if "dtype" in keywords else {}),
         "until": "until" in settings,
-        "grid": {"starts": job.starts, "seeds": job.seeds, "paired": job.paired},
+        "grid": {name: getattr(job, name) for name in GRID},
         "parameters": trees.described(job.problem.layout),
-        "start": start,
+        "bounds": job.problem.bounds and list(job.problem.bounds),
+        "start": job.start_table[0],
+        "first_model_state": [leaf[0, ...] for leaf in job.state_table],
         "points": outcome.x,
-        "ends": {
-            "statuses": [status.value for status in names],
-            "status": outcome.codes,
-            "steps": outcome.steps,
-            "evaluations": outcome.evaluations,
-            "loss": outcome.loss,
-            "grad_norm": outcome.grad_norm,
-            "first_loss": outcome.first_step_loss,
-            "validation_loss": outcome.validation_loss,
-        },
+        "model_state": outcome.model_state,
+        "ends": {name: getattr(outcome, field) for name, field in ENDS.items()}
+        | {"status": outcome.codes, "statuses": [status.value for status in Status]},
+        "scores": {name: getattr(outcome, name) for name in SCORES},
         "records": records and _records(records, outcome, is_inner),
+        "validations": outcome.validations,
         "optimizer_state": _state(outcome.state),
         "seconds": outcome.seconds,
-        "losses": _losses(job, start, outcome.x[0]),
+    }
+    return stored | {
+        "losses": _losses(job, stored),
         "moves": _moves(outcome) if needs_code else None,
     }
+
+
+def rows_of(problem: Problem) -> int | None:
+    return None if isinstance(problem.stream, BatchFunction) else problem.rows
 
 
 def checked_problem(stored: Document, facts: Document, problem: Problem) -> Problem:
@@ -65,53 +82,41 @@ def checked_problem(stored: Document, facts: Document, problem: Problem) -> Prob
         return InputError(f"This is not the problem that was saved, {facts['name']}: {difference}.")
 
     problem = problem.frozen(stored["keywords"].get("dtype"))
-    if difference := _other_leaves(stored["parameters"]["leaves"], problem.layout):
+    if difference := _other_form(stored, facts["rows"], problem):
         raise wrong(difference)
-    if problem.rows != facts["rows"]:
-        raise wrong(f"it has {count(problem.rows, 'row')}, and the saved one {facts['rows']:,}")
-    job = Job(
-        problem, SGD(0.0), Settings.of(stored["keywords"]), **_grid(stored) | {"paired": False}
-    )
-    start = stored["start"].astype(job.dtype)
-    losses = _losses(job, start, stored["points"][0].astype(job.dtype))
-    if losses.keys() != stored["losses"].keys():
-        raise wrong("only one of the two has validation rows")
-    for name, values in losses.items():
-        saved = stored["losses"][name]
-        # Near a minimum of 0, all that is left of a loss is the rounding of larger numbers.
-        floor = np.finfo(job.dtype).eps * np.nan_to_num(abs(saved[0]), posinf=0)
-        agree = np.isclose(values, saved, _rounding(problem.layout) ** 0.5 / 8, floor, True)
-        for i in np.flatnonzero(~agree):
-            place = ("the start", "the end of the run")[i]
-            now, then = number(values[i], 10), number(saved[i], 10)
-            raise wrong(f"its {name.replace('_', ' ')} at {place} is {now}, and was {then}")
-    if np.allclose(job.start_table[0], start, rtol=64 * _rounding(problem.layout), atol=0):
+    grid = {name: stored["grid"][name] for name in ("starts", "seeds")}
+    job = Job(problem, SGD(0.0), Settings.of(stored["keywords"]), **grid)
+    if difference := _other_losses(job, stored):
+        raise wrong(difference)
+    start, state = stored["start"], [np.asarray(leaf) for leaf in stored["first_model_state"]]
+    firsts = zip([job.start_table, *job.state_table], [start, *state], strict=True)
+    closeness = 64 * _rounding(problem.layout)
+    if all(np.allclose(own[0].astype(complex), saved, closeness, 0) for own, saved in firsts):
         return problem
-    if len(job.start_table) > 1:
+    if job.starts is None and len(job.start_table) > 1:
         raise wrong("it draws other random starts")
-    return problem.starting_at(start)
+    return problem.changed(state_arrays=state).starting_at(start)
 
 
 def rebuilt(stored: Document, problem: Problem, optimizer: Optimizer, until: Any) -> Outcome:
     settings = Settings.of(stored["keywords"] | {"until": until})
-    job = Job(problem, optimizer, settings, **_grid(stored))
+    job = Job(problem, optimizer, settings, **{name: stored["grid"][name] for name in GRID})
     ends, records = stored["ends"], stored["records"]
     if stored["points"].shape != (job.size, problem.layout.size):
-        raise InputError(f"The optimizer {optimizer!r} does not give the runs that were saved.")
-    codes = np.array([Status(name).code for name in ends["statuses"]], np.int8)
+        raise ValueError("its points are not those of its runs")
+    if records:
+        records = Records(*(records[key] for key in ("steps", "path_steps", "values", "metrics")))
     outcome = Outcome(
         job,
         x=stored["points"],
-        codes=codes[ends["status"]],
-        steps=ends["steps"],
-        evaluations=ends["evaluations"],
-        loss=ends["loss"],
-        grad_norm=ends["grad_norm"],
-        first_step_loss=ends["first_loss"],
-        validation_loss=ends["validation_loss"],
-        records=records and Records(records["steps"], records["path_steps"], records["values"]),
+        model_state=stored["model_state"],
+        codes=np.array([Status(name).code for name in ends["statuses"]], np.int8)[ends["status"]],
+        records=records,
+        validations=stored["validations"],
         seconds=stored["seconds"],
+        **{field: ends[name] for name, field in ENDS.items()},
     )
+    vars(outcome).update({name: stored["scores"][name] for name in SCORES})
     if stored["optimizer_state"] is not None:
         outcome.state = _state_for(job, [leaf["value"] for leaf in stored["optimizer_state"]])
     if stored["moves"] is not None:
@@ -129,37 +134,78 @@ def _records(records: Records, outcome: Outcome, is_inner: bool) -> Document:
         name: array[:, : len(path_steps if name == "path" else steps)]
         for name, array in records.arrays.items()
     }
-    return {"steps": steps, "path_steps": path_steps, "values": values}
-
-
-def _grid(stored: Document) -> dict[str, Any]:
-    return {name: stored["grid"][name] for name in ("starts", "seeds", "paired")}
+    return {
+        "steps": steps,
+        "path_steps": path_steps,
+        "values": values,
+        "metrics": records.metric_names,
+    }
 
 
 def _rounding(layout: Layout) -> float:
     return max(float(jnp.finfo(dtype).eps) for dtype in set(layout.dtypes))
 
 
-def _other_leaves(saved: list[Document], layout: Layout) -> str | None:
+def _other_form(stored: Document, rows: int | None, problem: Problem) -> str | None:
     def text(leaf: Document) -> str:
         return f"{leaf['name']}, of shape {tuple(leaf['shape'])} in {leaf['dtype']}"
 
-    own = trees.leaves_of(layout)
+    def data(rows: int | None) -> str:
+        return "a function for its batches" if rows is None else count(rows, "row")
+
+    own, saved = trees.leaves_of(problem.layout), stored["parameters"]["leaves"]
     for now, then in zip(own, saved, strict=False):
-        if now != then:
+        if text(now) != text(then):
             return f"it has the parameter {text(now)}, where the saved one has {text(then)}"
     if len(own) != len(saved):
         return f"it has {count(len(own), 'array')} of parameters, and the saved one {len(saved):,}"
+    if rows_of(problem) != rows:
+        return f"it has {data(rows_of(problem))}, and the saved one {data(rows)}"
+    if list(map(np.shape, problem.state_arrays)) != list(
+        map(np.shape, stored["first_model_state"])
+    ):
+        return "its model has another state"
+    return (
+        None
+        if np.array_equal(problem.bounds or (), stored["bounds"] or ())
+        else "its bounds differ"
+    )
+
+
+def _other_losses(job: Job, stored: Document) -> str | None:
+    losses, closeness = _losses(job, stored), _rounding(job.problem.layout) ** 0.5 / 8
+    if losses.keys() != stored["losses"].keys():
+        return "only one of the two has validation rows"
+    for name, values in losses.items():
+        saved = stored["losses"][name]
+        # Near a minimum of 0, all that is left of a loss is the rounding of larger numbers.
+        floor = np.finfo(job.dtype).eps * np.nan_to_num(abs(saved[0]), posinf=0)
+        for i in np.flatnonzero(~np.isclose(values, saved, closeness, floor, equal_nan=True)):
+            place = ("the start", "the end of the run")[i]
+            now, then = number(values[i], 10), number(saved[i], 10)
+            return f"its {name.replace('_', ' ')} at {place} is {now}, and was {then}"
     return None
 
 
-def _losses(job: Job, start: np.ndarray, end: np.ndarray) -> dict[str, np.ndarray]:
-    """What tells one problem from another: its losses over all rows at two points."""
-    objectives = {"loss": job.score, "validation_loss": job.validation}
+def _losses(job: Job, stored: Document) -> dict[str, np.ndarray]:
+    """What tells one problem from another: its losses at the first run's start and end."""
+    problem, stream = job.problem, job.problem.stream
+    if isinstance(stream, DiskArrays):
+        some = np.linspace(0, problem.rows - 1, min(problem.rows, ROWS_CHECKED_ON_DISK), dtype=int)
+        objective = job.objective_on(problem, stream.read(some))
+    else:
+        objective = job.objective_on(problem, stream.batch(0, 0)) if stream else job.score
+    start = stored["start"], stored["first_model_state"]
+    end = stored["points"][0], [leaf[0] for leaf in stored["model_state"]]
+
+    def at(objective: Objective, x: np.ndarray, state: list[np.ndarray]) -> float:
+        states = [np.asarray(leaf)[None] for leaf in state]
+        return float(score.losses(objective, x[None].astype(job.dtype), states)[0])
+
     return {
-        name: np.concatenate([score.losses(objective, x[None]) for x in (start, end)], dtype=float)
-        for name, objective in objectives.items()
-        if objective is not None
+        name: np.array([at(each, *start), at(each, *end)])
+        for name, each in {"loss": objective, "validation_loss": job.validation}.items()
+        if each is not None
     }
 
 
@@ -167,8 +213,13 @@ def _moves(outcome: Outcome) -> np.ndarray:
     """What tells one optimizer from another: how far it goes from the start, and from the end."""
     alone = outcome.job.single(0)
     kept = {k: v for k, v in alone.settings.given().items() if k in ("seed", "batch_size", "dtype")}
+    if alone.settings.batches is not None:
+        kept["batch_size"] = alone.batch_sizes[0]
     job = dataclasses.replace(alone, settings=Settings(PROBE_STEPS, early_stop=False, **kept))
-    ways = [(job.x0, None)] + [(outcome.x[0], outcome)] * (outcome.state is not None)
+    end = dataclasses.replace(outcome, steps=outcome.x_step)
+    # A function may have no batches beyond the run's own.
+    goes_on = outcome.state is not None and rows_of(job.problem) is not None
+    ways = [(job.x0, None)] + [(outcome.x[0], end)] * goes_on
     with execute.progress.part(1, 1, "checking the optimizer"), np.errstate(all="ignore"):
         moves = [execute.run(job, after, history=False).x[0] - x for x, after in ways]
         return np.array([np.abs(move).sum(dtype=float) for move in moves])
@@ -197,7 +248,8 @@ def _state(state: Any) -> list[Document] | None:
 
 def _state_for(job: Job, leaves: list[np.ndarray]) -> Any:
     """The engine may keep one array for all leaves, or one for each: the numbers are the same."""
-    forms, structure = jax.tree.flatten(TracedJob(job).optimizer.first_state.output_shapes)
+    optimizer = TracedJob(job).optimizer
+    forms = jax.tree.leaves(optimizer.first_state.output_shapes)
     sizes = [form.size for form in forms]
     if sum(sizes) != sum(leaf.size for leaf in leaves):
         raise InputError(
@@ -210,4 +262,6 @@ def _state_for(job: Job, leaves: list[np.ndarray]) -> Any:
             np.concatenate([np.ravel(leaf) for leaf in leaves]), np.cumsum(sizes)[:-1]
         )
     pairs = zip(leaves, forms, strict=True)
-    return structure.unflatten([np.asarray(a, form.dtype).reshape(form.shape) for a, form in pairs])
+    return optimizer.state_tree(
+        [np.asarray(a, form.dtype).reshape(form.shape) for a, form in pairs]
+    )

@@ -14,8 +14,8 @@ from gdlab.verbs.sweep import Sweep
 
 # Stored beside a result's `fields`.
 FURTHER = {
-    "run": (),
-    "sweep": ("axes", "best_index"),
+    "run": ("model_state",),
+    "sweep": ("axes", "best_index", "model_state"),
     "tuning": ("least_bad", "progress", "refusal"),
     "comparison": ("curves", "sweeps", "tunings"),
     "fit": ("columns", "freedom", "determined_combinations", "why_no_errors"),
@@ -37,7 +37,11 @@ def described(result: Result, is_inner: bool = False) -> Document:
     document: Document = {
         "kind": kind,
         "made_by": result.call(),
-        "problem": {"name": problem.name, "rows": problem.rows, "names": _names(problem.names)},
+        "problem": {
+            "name": problem.name,
+            "rows": descent.rows_of(problem),
+            "names": _names(problem.names),
+        },
         "summary": {
             "headline": summary.headline,
             "facts": summary.facts,

@@ -121,7 +121,7 @@ def check_settings(given: Any, saved: Optimizer | SavedOptimizer) -> None:
     new, old = given.hyperparameters, saved.hyperparameters
     for name in new | old:
         is_number = _is_plain(new.get(name)) and not isinstance(new.get(name), tuple | dict)
-        if is_number and not np.array_equal(new.get(name), old.get(name)):
+        if is_number and not np.array_equal(*(np.asarray(each.get(name)) for each in (new, old))):
             break
         if name not in old:
             break

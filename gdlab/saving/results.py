@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -30,7 +31,7 @@ class SavedProblem(NamedTuple):
     """All that a file says of its problem."""
 
     name: str
-    rows: int
+    rows: int | None
     names: list[str] | None
 
 
@@ -116,9 +117,13 @@ class SavedRuns(Saved):
         make: Any = self.original
         return make(descent.rebuilt(self.descent, problem, optimizer, until))
 
-    def _parameters(self, coordinates: np.ndarray) -> Any:
+    def _at_end(self, runs: int | slice) -> Any:
+        state = [leaf[runs].copy() for leaf in self.descent["model_state"]]
+        return self._parameters(self.descent["points"][runs], state)
+
+    def _parameters(self, coordinates: np.ndarray, state: list[np.ndarray] | None = None) -> Any:
         if isinstance(self.problem, Problem):
-            return self.problem.layout.unflatten(coordinates.copy())
+            return self.problem.parameters(coordinates.copy(), state)
         return trees.parameters(self.descent["parameters"], coordinates)
 
     def advice(self) -> str:
@@ -134,16 +139,16 @@ class SavedRun(SavedRuns):
 
     def __init__(self, document: Document, file: Path) -> None:
         super().__init__(document, file)
-        self._parameters(self.descent["points"][0])
+        self._at_end(0)
 
     @property
     def x(self) -> Any:
-        return self._parameters(self.descent["points"][0])
+        return self._at_end(0)
 
     @property
     def path_steps(self) -> np.ndarray:
-        steps = self._recorded_path["path_steps"]
-        return np.append(steps[steps < self.steps], self.steps)
+        steps, end = self._recorded_path["path_steps"], self.descent["ends"]["point_step"][0]
+        return np.append(steps[steps < end], end)
 
     @property
     def flat_path(self) -> np.ndarray:
@@ -189,7 +194,7 @@ class SavedSweep(SavedRuns):
 
     def __init__(self, document: Document, file: Path) -> None:
         super().__init__(document, file)
-        self._parameters(self.descent["points"][self.best_index])
+        self._at_end(self.best_index)
 
     def __len__(self) -> int:
         return len(self.descent["points"])
@@ -206,7 +211,7 @@ class SavedSweep(SavedRuns):
 
     @functools.cached_property
     def x(self) -> Any:
-        return self._parameters(self.descent["points"])
+        return self._at_end(slice(None))
 
 
 @Run.register
@@ -219,16 +224,20 @@ class SavedRow(Saved):
         self.sweep, self.index, self.problem = sweep, index, sweep.problem
         row = sweep.table.iloc[[index]].to_dict("records")[0]
         own = {name: row[name] for name in sweep.axes if name in sweep.optimizer.hyperparameters}
-        self.attributes = {"validation_loss": None} | {
+        self.attributes = {"validation_loss": None, "best_step": None} | {
             name: value for name, value in row.items() if name not in sweep.axes
         }
         self.attributes |= {
             "status": Status(row["status"]),
             "grad_norm": float(sweep.descent["ends"]["grad_norm"][index]),
             "dtype": sweep.dtype,
-            "x": sweep._parameters(sweep.descent["points"][index]),
+            "x": sweep._at_end(index),
+            "model_state": jax.tree.map(lambda leaf: leaf[index], sweep.model_state),
             "optimizer": sweep.optimizer.bind(own),
         }
+        for name in ("metrics", "validation_metrics"):
+            scores = sweep.descent["scores"][name].items()
+            self.attributes[name] = {metric: float(values[index]) for metric, values in scores}
         if sweep.history is not None:
             rows = sweep.history[sweep.history["run"] == index]
             self.attributes["history"] = rows.drop(columns="run").reset_index(drop=True)

@@ -46,7 +46,7 @@ def plain(node: Any, marks: dict[int, Any] | None = None) -> Any:
 
 def _name(key: Any) -> Any:
     is_own = isinstance(getattr(key, "key", None), str | int)
-    return key.key if is_own else jax.tree_util.keystr([key], simple=True)
+    return key.key if is_own else jax.tree_util.keystr((key,), simple=True)
 
 
 def _leaf(leaf: Any) -> Any:
