@@ -3,24 +3,41 @@
 import contextlib
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gdlab.core import sharding
 from gdlab.errors import InputError
 
 Rows = tuple[Any, ...]
 
 ALIGNMENT = 64  # Bytes. JAX uses a NumPy array where it lies, without a copy, if it is so aligned.
+OUR_PRODUCTS = "float32"  # JAX's rarer name for "highest", so that a user's own choice stands out.
 KEPT_ON_DEVICE_FROM = 1024  # Fewer numbers are quicker to send with each call.
 
 
-def precision(dtype: Any) -> contextlib.AbstractContextManager[Any]:
-    """The context in which JAX computes in `dtype`. It holds for this thread alone."""
-    return jax.enable_x64(np.dtype(dtype) == np.float64)
+@contextlib.contextmanager
+def precision(dtype: Any) -> Iterator[None]:
+    """The context in which JAX computes in `dtype`. It holds for this thread alone.
+
+    Unasked, an accelerator rounds float32 products to three digits, too few for any verdict.
+    """
+    is_rough = jax.default_backend() != "cpu" and jax.default_matmul_precision.value is None
+    with (
+        jax.enable_x64(np.dtype(dtype) == np.float64),
+        jax.default_matmul_precision(OUR_PRODUCTS) if is_rough else contextlib.nullcontext(),
+    ):
+        yield
+
+
+def usual_products() -> contextlib.AbstractContextManager[Any]:
+    """Undoes the choice that `precision` made. Beside a batch's noise, three digits are plenty."""
+    is_ours = jax.default_matmul_precision.value == OUR_PRODUCTS
+    return jax.default_matmul_precision(None) if is_ours else contextlib.nullcontext()
 
 
 def as_rows(data: Any, what: str) -> Rows:
@@ -73,8 +90,9 @@ def cast(rows: Any, bits: Sequence[int]) -> Any:
             own = jnp.finfo(target).bits
             if (width := min(max(own, bits[0]), max(bits[-1], 32))) != own:
                 target = np.dtype(f"complex{2 * width}" if target.kind == "c" else f"float{width}")
-        # A slice is a new object, for which JAX has cached no conversion.
-        return array.astype(jax.dtypes.canonicalize_dtype(target), copy=False)[...]
+        array = array.astype(jax.dtypes.canonicalize_dtype(target), copy=False)
+        # A view is a new object, for which JAX has cached no conversion.
+        return array.view() if isinstance(array, np.ndarray) else array
 
     return jax.tree.map(convert, rows)
 
@@ -100,6 +118,8 @@ def on_device(tree: Any) -> Any:
 
 def private_copy(array: np.ndarray) -> np.ndarray:
     """One that no later edit reaches."""
+    if sharding.is_sharded(array):
+        return array
     copy = aligned_empty(array.shape, array.dtype)
     copy[...] = array
     copy.flags.writeable = False
@@ -118,4 +138,6 @@ def _is_list(node: Any) -> bool:
 
 
 def _as_array(leaf: Any) -> Any:
+    if sharding.is_sharded(leaf):
+        return sharding.in_place(leaf)
     return leaf if isinstance(leaf, jax.core.Tracer) or is_on_disk(leaf) else np.asarray(leaf)

@@ -17,6 +17,7 @@ from gdlab.core.arrays import (
     needs_64_bits,
     precision,
     private_copy,
+    usual_products,
 )
 from gdlab.core.bounds import Bounds
 from gdlab.core.convention import Convention, Extras, TracedLoss
@@ -252,7 +253,8 @@ class Problem:
         arrays, structure = jax.tree.flatten((rows, state))
         shapes = [(count, *a.shape[1:]) for a in jax.tree.leaves(rows)] + [a.shape for a in state]
         forms = tuple(zip(shapes, (array.dtype for array in arrays), strict=True))
-        train = train and (self.has_modes or self.takes_key)
+        is_alike = not (self.has_modes or self.takes_key) and jax.default_backend() == "cpu"
+        train = train and not is_alike  # Then one trace serves both.
         signature = self._convention, self.layout, structure, forms, train
         function = self.snapshot.trace(signature, functools.partial(_trace, *signature))
         return TracedLoss(function, state)
@@ -295,7 +297,7 @@ def _trace(
         function = functools.partial(convention.call, loss, layout, train)
         return trace(function, layout.leaf_shapes(), rows, key, state, is_loss=True)
 
-    with precision(layout.dtype):
+    with precision(layout.dtype), usual_products() if train else contextlib.nullcontext():
         recipe = recipe_of(loss)
         return once((recipe, layout, forms, train), traced) if recipe else traced()
 

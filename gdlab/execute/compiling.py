@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.experimental.xla_metadata import set_xla_metadata
 
+from gdlab.core.sharding import is_sharded
 from gdlab.memo import once
 
 # XLA cannot put these inside a single function of machine code.
@@ -32,7 +33,7 @@ def compiled(
     `whole` asks for one function instead, as XLA makes unasked for the very smallest loops.
     """
     leaves, structure = jax.tree.flatten(arguments)
-    shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+    shapes = tuple((a.shape, a.dtype, is_sharded(a) and a.sharding) for a in leaves)
 
     def build() -> Any:
         plain = jax.jit(functools.partial(function, static))

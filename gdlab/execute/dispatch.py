@@ -47,7 +47,8 @@ def run(job: Job, after: Outcome | None = None, *, history: bool | None = None) 
     shares: list[tuple[Share, np.ndarray]] = []
     for part, runs in job.parts():
         traced = TracedJob(part)
-        dealt = _dealt(traced, 1 if traced.is_brief and not is_remote else workers, devices[0])
+        needs_one = (traced.is_brief or traced.mesh) and not is_remote
+        dealt = _dealt(traced, 1 if needs_one else workers, devices[0])
         shares += [(Share(traced, some, most, history, after), runs[some]) for some, most in dealt]
 
     try:
@@ -69,6 +70,8 @@ def _in_parallel(
     outcome: Outcome, shares: list[tuple[Share, np.ndarray]], devices: list[Any], is_remote: bool
 ) -> None:
     executor = outcome.job.settings.executor
+    if shares[0][0].traced.mesh:  # Each call takes every device, so they go in turn.
+        devices = devices[:1]
     with concurrent.futures.ThreadPoolExecutor(len(devices), "gdlab") as threads:
         if is_remote:
             futures = remote.submit(executor, [share for share, _ in shares])

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from gdlab.core import sharding
 from gdlab.core import step as core
 from gdlab.core.arrays import Rows
 from gdlab.core.batches import Batch, Epochs, rows_at
@@ -99,10 +100,22 @@ class Options:
     recorded: tuple[str, ...]
     metric_names: tuple[str, ...]
     records_score: bool  # Record the loss over all rows, in place of the batch's.
+    mesh: Any  # If there is one, its devices share each step's rows.
 
 
 def advance(options: Options, shared: Shared, runs: Runs, own: Own, span: Span) -> tuple[Runs, Any]:
     """The runs, each stopped or at the span's end, and what they recorded at its marks."""
+    if not (mesh := options.mesh):
+        return _advance_groups(options, shared, runs, own, span)
+    if objective := shared.problem.objective:
+        objective = dataclasses.replace(
+            objective, rows=sharding.split_by_rows(objective.rows, mesh)
+        )
+        shared = shared._replace(problem=dataclasses.replace(shared.problem, objective=objective))
+    return sharding.kept_whole(_advance_groups(options, shared, runs, own, span), mesh)
+
+
+def _advance_groups(options: Options, shared: Shared, runs: Runs, own: Own, span: Span) -> Any:
     count = len(runs.x)
     if count == options.width:
         return _Group(options, shared, own, span).advance(runs)
@@ -335,6 +348,8 @@ class _Group:
             rows = block if own_block is None else own_block
             if not self.options.is_gathered:
                 rows = shared.rows if rows is None else rows_at(shared.rows, rows)
+            if self.options.mesh:
+                rows = sharding.split_by_rows(rows, self.options.mesh)
             batch = shared.epochs.batch(rows, step, shared.seed if own.seed is None else own.seed)
             return function(step, batch, own, *arguments)
 

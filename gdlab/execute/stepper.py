@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from gdlab.core import sharding
 from gdlab.core import step as core
 from gdlab.execute import kernel, motion, tiles
 from gdlab.execute.compiling import compiled
@@ -49,7 +50,8 @@ class Stepper:
             own_batches = bool(seeds_differ and settings.batches is None and self.width > 1)
             self.feed = Feed(traced, own_batches, tiles.is_cpu(device))
         self.options = self._options(tiling)
-        self.is_whole = tiling.is_whole and not (traced.problem.objective and job.has_batches)
+        scores_beside_batches = traced.problem.objective and job.has_batches
+        self.is_whole = tiling.is_whole and not (scores_beside_batches or traced.mesh)
         self.steps_in_call = tiles.steps_in_first_call(traced.step_work * self.width)
         self._kernel: Callable[..., Any] | None = None
 
@@ -109,12 +111,14 @@ class Stepper:
         is_going, step, last = np.arange(self.width) < count, tile.step, tile.last_step
         tile = tile._replace(event=np.where(is_going, tile.event, np.int32(Event.AT_LAST_STEP)))
         own = take(self.own, places)
-        if own.x0.size >= tiles.WORTH_SENDING_ONCE:
+        if own.x0.size >= tiles.WORTH_SENDING_ONCE and not self.traced.mesh:
             own = jax.device_put(own, self.device)
         while is_going.any():
             start = int(step[is_going].min())
             span = self._span(start, int(last[is_going].max()) + 1, places)
             arguments = self.shared, tile, own, span
+            if self.traced.mesh:
+                arguments = sharding.placed(arguments, self.traced.mesh)
             self._kernel = self._kernel or compiled(
                 kernel.advance, self.options, self.device, arguments, self.is_whole
             )
@@ -169,6 +173,8 @@ class Stepper:
             motion.checkpoints(self.first_step, job.budget, settings.early_stop),
             np.array([limits.tol, slow, 0 if settings.has_goal else limits.eps], job.dtype),
         )
+        if traced.mesh:
+            return sharding.placed(shared, traced.mesh)
         is_home = tiles.is_cpu(self.device) and self.device == jax.local_devices()[0]
         return shared if is_home else jax.device_put(shared, self.device)
 
@@ -185,6 +191,7 @@ class Stepper:
             recorded=self.records.taken_in_kernel if self.records else (),
             metric_names=tuple(self.records.metric_names if self.records else ()),
             records_score=job.is_noisy and bool(job.settings.record_every),
+            mesh=traced.mesh,
         )
 
     def _span(self, start: int, end: int, places: np.ndarray) -> Span:

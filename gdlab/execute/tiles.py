@@ -19,6 +19,7 @@ WORTH_SENDING_ONCE = 2**16
 
 # By whether the device is a CPU, which wants a tile in its cache. A GPU wants it large.
 TILE_NUMBERS = {True: 2**16, False: 2**27}
+NUMBERS_WORTH_SHARDING = {True: 2**21, False: 2**25}  # In a step of one run.
 MOST_RUNS_IN_TILE = {True: 1024, False: 2**20}
 RUNS_TO_SHARE_DATA, MOST_RUNS_SHARING = 32, 64
 # A CPU takes tiny runs in groups that stay in its nearest cache, so their tile can be wide.

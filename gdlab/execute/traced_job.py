@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gdlab.core import sharding
 from gdlab.core.arrays import Rows, cast, count_rows, needs_64_bits, on_device, precision
 from gdlab.core.batches import Batch, Epochs
 from gdlab.core.bounds import Bounds
@@ -111,6 +112,16 @@ class TracedJob:
         is_open_ended = self.optimizer.searches or "while" in loss.graph.primitives
         whole_work = job.budget * (job.size * self.step_work + tiles.NUMBERS_IN_ANY_STEP)
         self.is_brief = whole_work < tiles.NUMBERS_WORTH_A_THREAD and not is_open_ended
+
+        self.mesh = sharding.users_mesh((self.problem, self.rows)) or self._own_mesh()
+
+    def _own_mesh(self) -> Any:
+        """Several devices take the runs of a sweep, or else the rows of one large run."""
+        job, devices = self.job, jax.local_devices()
+        is_large = self.step_work >= tiles.NUMBERS_WORTH_SHARDING[tiles.is_cpu(devices[0])]
+        is_one_run_here = job.size == 1 and job.settings.executor is None
+        can_split = 1 < len(devices) <= job.batch_sizes[0]
+        return sharding.mesh_of(devices) if is_large and is_one_run_here and can_split else None
 
     @property
     def repeats_itself(self) -> bool:
