@@ -73,7 +73,9 @@ def result(gdlab):
 @pytest.fixture
 def environment(folder):
     """For a process of its own, with an empty cache."""
-    kept = {name: value for name, value in os.environ.items() if "_CACHE_" not in name}
+    kept = {
+        name: value for name, value in os.environ.items() if not re.search("_CACHE_|^TF_", name)
+    }
     own = {"XDG_CACHE_HOME": str(folder / "cache"), "PYTHONPATH": str(Path(gd.__file__).parents[1])}
     return kept | own | {"TERM": "xterm"}
 
