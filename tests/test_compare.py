@@ -62,7 +62,7 @@ def test_final_runs_share_seeds_that_tuning_never_saw():
     rivals = [functools.partial(gd.Momentum, beta=0.5), gd.SGD(0.5)]
     race = gd.compare(LOGISTIC, rivals, seeds=[0, 2, 4], rounds=4, **NOISY)
     assert [runs.table.seed.tolist() for runs in race.sweeps.values()] == [[0, 2, 4]] * 2
-    assert race.tunings["Momentum"].best.how.seed == 1
+    assert race.tunings["Momentum"].best.settings.seed == 1
     assert race.sweeps["Momentum"].optimizer.beta == 0.5
     alone = gd.sweep(LOGISTIC, gd.SGD(0.5), seeds=[0, 2, 4], **NOISY).table.loss
     assert race.table.loss[1] == pytest.approx(np.exp(np.log(alone).mean()))

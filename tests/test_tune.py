@@ -84,7 +84,7 @@ def test_the_same_seed_gives_the_same_answer_also_on_an_executor():
     with concurrent.futures.ThreadPoolExecutor(2) as executor:
         second = gd.tune(LOGISTIC, gd.SGD, executor=executor, **how)
     pd.testing.assert_frame_equal(first.table, second.table)
-    assert first.table.runs[0] == 3 and first.best.how.seed == 5
+    assert first.table.runs[0] == 3 and first.best.settings.seed == 5
 
 
 def test_the_best_setting_repeats_under_minimize():

@@ -3,11 +3,11 @@
 import functools
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
 from gdlab.execute import Status
 from gdlab.reports import runs
-from gdlab.verbs import history
 from gdlab.verbs.compare import Comparison
 from gdlab.verbs.sweep import Sweep
 from gdlab.views import curves
@@ -29,13 +29,16 @@ def _race(comparison: Comparison, ax: Axes, label: str | None) -> Axes:
     sweeps, title = comparison.sweeps, label or comparison.problem.name
     if (most := max(map(len, sweeps.values()))) > 1:
         title += f": median and range of {most:,} runs"
-    lines = [_typical(name, sweep) for name, sweep in sweeps.items()]
+    lines = [
+        _typical(name, sweep, comparison.curves[comparison.curves["optimizer"] == name])
+        for name, sweep in sweeps.items()
+    ]
     return curves.by_step(ax, lines, title, runs.loss_label([s.job for s in sweeps.values()]))
 
 
-def _typical(name: str, sweep: Sweep) -> Curve:
+def _typical(name: str, sweep: Sweep, losses_by_step: pd.DataFrame) -> Curve:
     """A run that has ended stays at its last loss, so that the median is over all of them."""
-    table = history.of_sweep(sweep.outcome).pivot(index="step", columns="run", values="loss")
+    table = losses_by_step.pivot(index="step", columns="run", values="loss")
     losses = table.interpolate("index", limit_area="inside").ffill().fillna(np.inf).to_numpy()
     low, middle, high = np.quantile(losses, [0, 0.5, 1], axis=1, method="nearest")
     diverged = sweep.outcome.codes == Status.DIVERGED.code

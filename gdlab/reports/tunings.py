@@ -8,16 +8,34 @@ from matplotlib.axes import Axes
 from gdlab.reports import runs
 from gdlab.reports.sweeps import axis_name
 from gdlab.verbs.tune import Tuning
-from gdlab.views import settings
+from gdlab.views import curves, settings
+from gdlab.views.curves import Curve
 from gdlab.views.files import Draw
 from gdlab.views.settings import Response
 
 FARTHEST_FAILURE = 5
+SCHEDULE_POINTS = 400
 
 
 def figures(tuning: Tuning) -> dict[str, Draw]:
-    of_run = runs.figures(tuning.least_bad)
-    return {"rates": functools.partial(_rates, tuning)} | of_run if _tuned(tuning) else of_run
+    own = {"schedule": _schedule} if tuning.schedules is not None else {}
+    own |= {"rates": _rates} if _tuned(tuning) else {}
+    drawings: dict[str, Draw] = {kind: functools.partial(f, tuning) for kind, f in own.items()}
+    return drawings | runs.figures(tuning.least_bad)
+
+
+def _schedule(tuning: Tuning, ax: Axes, label: str | None) -> Axes:
+    """The rate at each step, beside the best constant one."""
+    run, tried = tuning.least_bad, tuning.schedules
+    assert tried is not None and run.optimizer.lr_scale is not None
+    steps = np.unique(np.linspace(0, run.job.budget - 1, SCHEDULE_POINTS).round())
+    rates = tried.lr[0] * np.asarray(run.optimizer.lr_scale(steps), float)
+    lines = [Curve(steps, rates, label or tried.schedule[0], repr(run.optimizer))]
+    for rate in tried.lr[1:][tried.schedule == "constant"]:
+        lines.append(Curve(steps[[0, -1]], np.full(2, rate), "the best constant rate", dashed=True))
+    is_log = bool(rates.min() > 0 and rates.max() > 30 * rates.min())
+    title = f"{tuning.problem.name}: the tuned schedule"
+    return curves.by_step(ax, lines, title, "learning rate", log=is_log)
 
 
 def _tuned(tuning: Tuning) -> list[str]:
@@ -26,7 +44,7 @@ def _tuned(tuning: Tuning) -> list[str]:
 
 def _rates(tuning: Tuning, ax: Axes, label: str | None) -> Axes:
     """A line through the best setting, and points for the settings that differ in more ways."""
-    table, (name, *others) = tuning.table, _tuned(tuning)
+    table, (name, *others) = tuning.table[tuning.table.status != "dropped"], _tuned(tuning)
     status, optimizer = table["status"].to_numpy(str), tuning.least_bad.optimizer
     by_steps = tuning.best is not None and status[0] in ("converged", "reached")
     by_steps &= tuning.measure != "validation_loss"

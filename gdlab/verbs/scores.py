@@ -2,12 +2,22 @@
 
 import dataclasses
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 
+from gdlab.core.arrays import count_rows
+from gdlab.errors import InputError
 from gdlab.execute import Job, Outcome, Settings, Status
+from gdlab.execute.score import losses
 from gdlab.problems import Problem
+from gdlab.problems.models import Model, Network
+from gdlab.verbs.fit.preparation import split
+
+HELD_OUT_SHARE, FEWEST_HELD_OUT, MOST_HELD_OUT = 0.2, 10, 5000
+RAY_DISTANCES = 4.0 ** np.arange(16)  # In units of the way that a run has come.
+MOST_AXES_FOLLOWED = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,14 +48,19 @@ class Scores:
         names = (field.name for field in dataclasses.fields(cls))
         return cls(*(np.vstack([getattr(part, name) for part in parts]) for name in names))
 
+    def row(self, index: int) -> Self:
+        return type(self)(*(values[[index]] for values in vars(self).values()))
+
     @property
     def diverged(self) -> np.ndarray:
         return np.isinf(self.score)
 
-    def levelled(self, dtype: Any, tol: float | None) -> np.ndarray:
+    def levelled(
+        self, dtype: Any, tol: float | None, error: np.ndarray | float = 0.0
+    ) -> np.ndarray:
         """The scores, with those that are at the same minimum on a trial made exactly equal.
 
-        What is left between such runs is rounding, and must not decide anything.
+        What is left between such runs is rounding, and must not decide anything. Nor must `error`.
         """
         eps = float(np.finfo(dtype).eps)
         accuracy = max(tol or 0, eps**0.5)
@@ -57,7 +72,7 @@ class Scores:
             8 * eps * np.abs(score),
         )
         rising = np.sort(self.score, axis=0).T
-        reach = (self.score - slack).T
+        reach = (self.score - slack - error).T
         return np.column_stack([v[v.searchsorted(r)] for v, r in zip(rising, reach, strict=True)])
 
 
@@ -66,6 +81,72 @@ def measure_of(problem: Problem, settings: Settings) -> str:
     if settings.has_goal:
         return "steps"
     return "validation_loss" if problem.validation else "loss"
+
+
+def with_held_out_rows(problem: Problem, holdout: float | None, settings: Settings) -> Problem:
+    """A network can learn its rows by heart, so by default it is judged on others."""
+    if not (holdout is None or (isinstance(holdout, Real) and 0 <= holdout < 1)):
+        raise InputError(f"holdout is a share of the rows, below 1, not {holdout!r}.")
+    if holdout is None:
+        is_wanted = isinstance(problem, Network) and not problem.validation
+        # A goal, and an order of rows, are meant for the rows as they were given.
+        is_wanted &= not settings.has_goal and settings.batches is None
+        rows = min(HELD_OUT_SHARE * problem.rows, MOST_HELD_OUT)
+        holdout = rows / problem.rows if is_wanted and rows >= FEWEST_HELD_OUT else 0
+    if not holdout:
+        return problem
+    if problem.validation or not isinstance(problem, Model):
+        raise InputError(
+            "holdout is for a model of a table that has no held-out rows yet. "
+            "For a loss of your own, use Problem(..., validation=rows)."
+        )
+    data, validation = split(problem.data, holdout, settings.seed, problem.classes is not None)
+    return problem.replace(data=data, validation=validation)
+
+
+def sampling_error(problem: Problem, score: np.ndarray, first_loss: np.ndarray) -> np.ndarray:
+    """The gain in these validation losses that is too small for the held-out rows to vouch for."""
+    if not (rows := count_rows(problem.validation)):
+        return np.zeros_like(score)
+    with np.errstate(invalid="ignore"):
+        error = 0.5 / rows**0.5 * np.minimum(np.abs(score), np.abs(first_loss - score))
+    # Where every row is classed rightly, the log loss only measures confidence.
+    one_row = np.log(len(classes)) / rows if (classes := getattr(problem, "classes", None)) else 0
+    return np.where(np.isfinite(error), error + one_row, 0)
+
+
+def rows_judged(job: Job) -> str | None:
+    """In words, unless the figures are over all the training rows."""
+    problem, parts = job.problem, []
+    if problem.validation:
+        parts.append(f"{count_rows(problem.validation):,} held out")
+    if job.is_noisy and (rows := count_rows(sample_of(job).rows)) < problem.rows and rows == 0.5:
+        parts.append(f"training losses are on a fixed sample of {rows:,}")
+    return "; ".join([f"{problem.rows:,} to train on", *parts]) if parts else None
+
+
+def sample_of(job: Job) -> Any:
+    return job.score
+
+
+def falls_for_ever(outcome: Outcome) -> bool:
+    """Whether the loss falls without bound beyond the point at which the lowest run ended."""
+    job, ends = outcome.job, np.where(np.isnan(outcome.loss), np.inf, outcome.loss)
+    run = int(ends.argmin())
+    if isinstance(job.problem, Model) or (job.problem.rows and ends[run] >= 0):
+        return False
+    x = outcome.x[run]
+    with np.errstate(all="ignore"):
+        way = x - job.start_table[job.start_rows(np.array([run]))[0]]
+        axes = np.argsort(-np.abs(way))[: 0 if job.problem.rows else MOST_AXES_FOLLOWED]
+        for ray in [way, *(way * (np.arange(len(x)) == axis) for axis in axes)]:
+            points = (x + np.outer(RAY_DISTANCES, ray)).astype(x.dtype)
+            heights = np.r_[ends[run], losses(sample_of(job), points)]
+            last = np.flatnonzero(np.r_[~np.isfinite(heights[:-1]), True])[0]
+            drops = -np.diff(heights[: last + 1])
+            if len(drops) and (drops > 0).all() and drops[-1] >= drops[0]:
+                return True
+    return False
 
 
 def is_random(job: Job) -> bool:

@@ -1,6 +1,5 @@
 """`compare`: race optimizers on equal terms."""
 
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Any
@@ -13,19 +12,15 @@ from gdlab.optimizers.base import is_axis
 from gdlab.problems import Problem
 from gdlab.verbs.calling import checked_problem, settings_in, verb
 from gdlab.verbs.calls import call
-from gdlab.verbs.compare.entrants import Entrant, labelled
+from gdlab.verbs.clock import Clock
+from gdlab.verbs.compare.entrants import labelled
+from gdlab.verbs.compare.race import Race
 from gdlab.verbs.compare.result import Comparison
-from gdlab.verbs.scores import seed_list
-from gdlab.verbs.sweep import sweep
-from gdlab.verbs.tune import ROUNDS, SEEDS_UNDER_NOISE, tune
-from gdlab.verbs.tune.space import is_ready
+from gdlab.verbs.scores import with_held_out_rows
 
 __all__ = ["Comparison", "compare"]
 
-FINAL_SEEDS = 10
-# Points on a curve. With minibatches, each costs a pass over all the rows.
-CURVE_POINTS = {False: 1000, True: 100}
-RACING_SHARE, TUNING_SHARE = 0.95, 0.9  # Of the progress bar, and of one entrant's part of it.
+RACING_SHARE = 0.95  # Of the progress bar.
 
 
 @verb
@@ -35,7 +30,10 @@ def compare(
     starts: Sequence[Any] | None = None,
     seeds: int | Sequence[int] | None = None,
     *,
-    rounds: int = ROUNDS,
+    schedule: bool = False,
+    holdout: float | None = None,
+    seconds: float | None = None,
+    rounds: int | None = None,
     steps: int | None = None,
     epochs: float | None = None,
     tol: float | None = None,
@@ -58,8 +56,11 @@ def compare(
         problem: The loss and its start.
         optimizers: A list, or a dict by label. A class or factory is tuned; an instance is not.
         starts: Whole starting points, each of which every optimizer runs from.
-        seeds: Those of the final runs, which tuning never sees. By default ten.
-        rounds: The most sweeps that each tuning may take.
+        seeds: Those of the final runs, which tuning never sees. Ten, or five if they are costly.
+        schedule: Tune the course of each rate that is tuned.
+        holdout: The share of a table's rows to judge by. By default a fifth, for a network.
+        seconds: Stop after about this long. Each optimizer gets an equal share.
+        rounds: The most sweeps of full runs that each tuning may take.
         {settings}
 
     Returns:
@@ -67,40 +68,25 @@ def compare(
 
     >>> compare(problem, [gd.SGD, gd.Adam(0.01), functools.partial(gd.Momentum, beta=0.9)])
     """
-    shared = settings_in(locals())
-    problem, rivals = checked_problem(problem).frozen(shared.dtype), labelled(optimizers)
-    given = {"starts": starts, "seeds": seeds, "rounds": None if rounds == ROUNDS else rounds}
-    recipe = call("compare", problem, optimizers, **given, **shared.given())
+    shared, clock = settings_in(locals()), Clock(seconds)
+    problem, rivals = checked_problem(problem), labelled(optimizers)
+    given = {"starts": starts, "seeds": seeds, "schedule": schedule or None, "holdout": holdout}
+    given |= {"seconds": seconds, "rounds": rounds} | shared.given()
+    recipe = call("compare", problem, optimizers, **given)
+    problem = with_held_out_rows(problem, holdout, shared).frozen(shared.dtype)
     sizes = list(shared.batch_size) if is_axis(shared.batch_size) else [shared.batch_size]
     jobs = [
         execute.Job(problem, SGD(1.0), shared.replace(batch_size=size), starts, seeds)
         for size in dict.fromkeys(sizes)
     ]
-    final_seeds = max((seed_list(job, FINAL_SEEDS) for job in jobs), key=len)
-    lineup = list(itertools.product(rivals.items(), jobs))
-    entrants: list[Entrant] = []
+    race = Race(rivals, jobs, clock, {"schedule": schedule, "rounds": rounds})
     try:
-        for place, ((name, optimizer), job) in enumerate(lineup):
-            label = f"{name}, batch {job.settings.batch_size or 'all'}" if len(jobs) > 1 else name
-            share = RACING_SHARE / len(lineup)
-            with execute.progress.part(place * share, (place + 1) * share, label):
-                entrants.append(_race(label, optimizer, job, final_seeds, rounds))
+        with execute.progress.part(0, RACING_SHARE):
+            race.run()
         with execute.progress.part(RACING_SHARE, 1, "steps to the target"):
-            return Comparison(entrants, recipe)
+            return Comparison(race, recipe)
     except KeyboardInterrupt as interrupt:
-        vars(interrupt)["result"] = Comparison(entrants, recipe, False) if entrants else None
+        # Before any has raced, what there is to keep is a tuning.
+        so_far = Comparison(race, recipe, False) if race.entrants else None
+        vars(interrupt)["result"] = so_far or next(iter(race.tunings.values()), None)
         raise
-
-
-def _race(label: str, optimizer: Any, job: execute.Job, seeds: list[int], rounds: int) -> Entrant:
-    problem, settings, tuning = job.problem, job.settings, None
-    if not is_ready(optimizer):
-        unseen = (seed for seed in itertools.count() if seed not in seeds)
-        own = list(itertools.islice(unseen, SEEDS_UNDER_NOISE))
-        with execute.progress.part(0, TUNING_SHARE, "tuning"):
-            tuning = tune(problem, optimizer, job.starts, own, rounds=rounds, **settings.given())
-        optimizer = tuning.least_bad.optimizer
-    every = settings.record_every or max(1, job.budget // CURVE_POINTS[job.is_noisy])
-    with execute.progress.part(TUNING_SHARE if tuning else 0, 1, "final runs"):
-        recording = settings.replace(record_every=every).given()
-        return Entrant(label, sweep(problem, optimizer, job.starts, seeds, **recording), tuning)

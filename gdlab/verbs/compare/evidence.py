@@ -11,13 +11,21 @@ SIGNIFICANCE = 0.05  # Shared by the two tests.
 CONFIDENCE = 0.95
 
 
-def ranks(scores: Scores, units: int, has_goal: bool, dtype: Any, tol: float | None) -> np.ndarray:
+def ranks(
+    scores: Scores,
+    units: int,
+    has_goal: bool,
+    dtype: Any,
+    tol: float | None,
+    error: np.ndarray | float = 0.0,
+) -> np.ndarray:
     """A rank from 1 for each row. One that cannot be told from its group's leader shares its rank.
 
-    `units` is the number of independent trials: with starts and seeds, the seeds.
+    `units` is the number of independent trials: with starts and seeds, the seeds. Scores that
+    differ by less than their `error` count as equal.
     """
     eps = float(np.finfo(dtype).eps)
-    losses = _comparable(scores.levelled(dtype, tol), scores.first_loss, eps)
+    losses = _comparable(scores.levelled(dtype, tol, error), scores.first_loss, eps)
     costs = np.log1p(np.where(scores.arrived, scores.evaluations, 2 * scores.evaluations.max() + 1))
     # A later criterion speaks only where the earlier finds the runs equal.
     criteria = (

@@ -10,37 +10,63 @@ import pandas as pd
 
 from gdlab.execute import Status
 from gdlab.summary import Summary, count, number
-from gdlab.verbs import history
-from gdlab.verbs.compare import evidence, table
-from gdlab.verbs.compare.entrants import Entrant
+from gdlab.verbs.compare import curves, evidence, table
+from gdlab.verbs.compare.race import Race
 from gdlab.verbs.result import Result
-from gdlab.verbs.scores import Scores, is_random, measure_of
+from gdlab.verbs.scores import (
+    Scores,
+    falls_for_ever,
+    is_random,
+    measure_of,
+    rows_judged,
+    sampling_error,
+)
 from gdlab.verbs.sweep import Sweep
 
 MOST_DIGITS = 11
 SHARES_OF_BUDGET = (0.01, 0.1, 1.0)
+NO_MINIMUM = "The loss has no minimum here: it falls without bound"
+# The columns that can decide a race: their headings, and what a winner by each has done.
+FIGURES = {
+    "loss": ("loss", "the lowest loss"),
+    "validation_loss": ("validation loss", "the lowest validation loss"),
+    "evaluations": ("gradients to converge", "the fewest gradients to converge"),
+    "evaluations_to_target": ("gradients to the goal", "the fewest gradients to the goal"),
+    "reached": ("reached", "the most runs at the goal"),
+    "diverged": ("diverged", "the fewest runs that diverged"),
+}
 
 
 class Comparison(Result):
     """`table` has a row an optimizer and batch size, in the order given, with its `rank`."""
 
-    fields = ("winners", "message", "measure", "target_loss", "table", "leaders")
+    fields = ("winners", "message", "measure", "decided_by", "target_loss", "table", "leaders")
 
-    def __init__(self, entrants: list[Entrant], recipe: str, finished: bool = True) -> None:
-        self._entrants, self._recipe, self._finished = entrants, recipe, finished
-        self.sweeps: dict[str, Sweep] = {entrant.label: entrant.final for entrant in entrants}
-        self.tunings = {entrant.label: entrant.tuning for entrant in entrants if entrant.tuning}
-        self._job = job = entrants[0].final.job
+    def __init__(self, race: Race, recipe: str, finished: bool = True) -> None:
+        self._entrants, self._recipe, self._finished = race.entrants, recipe, finished
+        self.sweeps: dict[str, Sweep] = {each.label: each.final for each in race.entrants}
+        self.tunings = dict(race.tunings)
+        self._job = job = race.entrants[0].final.job
         self.problem, self.measure = job.problem, measure_of(job.problem, job.settings)
-        self._scores = Scores.stacked([Scores.of(entrant.final.outcome) for entrant in entrants])
-        self._is_random = any(is_random(entrant.final.job) for entrant in entrants)
+        self._scores = Scores.stacked([Scores.of(runs.outcome) for runs in self.sweeps.values()])
+        self._is_random = any(is_random(runs.job) for runs in self.sweeps.values())
+        self._is_late = (
+            len(job.seeds) < len(race.seeds) or job.budget < race.budgets[race.entrants[0].label]
+        )
         seeds = len(job.seeds) if self._is_random else 1
         self._units = seeds if seeds > 1 else job.size
-        self._ranks = self._ranked(self._scores)
+        scores = self._scores
+        self._error = sampling_error(self.problem, scores.score, scores.first_loss)
+        self._ranks = self._ranked(scores, self._error)
+        self._refusal = self._why_no_winner()
+        if self._refusal == NO_MINIMUM:
+            self._ranks[:] = 1
         self.target_loss = job.settings.target_loss
-        if self.measure != "steps" and finished:
-            self.target_loss = table.common_target(self._scores)
-        self.table = pd.DataFrame(map(self._row, entrants, self._ranks))
+        if self.measure != "steps" and self._refusal != NO_MINIMUM:
+            self.target_loss = table.common_target(scores)
+        may_rerun = finished and race.clock.left > race.clock.spent
+        self.table = pd.DataFrame(self._row(place, may_rerun) for place in range(len(self._ranks)))
+        self.decided_by = None if self._refusal else self._deciding_figure()
 
     @property
     def winners(self) -> list[str]:
@@ -53,13 +79,23 @@ class Comparison(Result):
             return f"{self._refusal}, so there is no optimizer to recommend."
         *others, last = self.winners
         who = f"{', '.join(others)} and {last} tie" if others else f"{last} wins"
-        return f"{who} on {self.problem.name}."
+        heading, feat = FIGURES[str(self.decided_by)]
+        if len(self.winners) == len(self.table):
+            why = f": these runs cannot tell them apart by {heading}" if others else ""
+            return f"{who} on {self.problem.name}{why}."
+        rows = self._standings()
+        values = self._deciding_values().loc[rows.index[[0, len(self.winners)]]]
+        ours, theirs = _shown(str(self.decided_by), values, 3)
+        rival = rows.optimizer.iloc[len(self.winners)]
+        against = f", against {theirs} for {rival}" if theirs != "-" else ""
+        return f"{who} on {self.problem.name}, with {feat}: {ours}{against}."
 
     @functools.cached_property
     def leaders(self) -> pd.DataFrame:
         """Who is ahead after 1%, 10% and all of the budget."""
         leaders = [
-            self._first(self._ranked(self._scores_at(share))) for share in SHARES_OF_BUDGET[:-1]
+            [] if self._refusal == NO_MINIMUM else self._first(self._ranked(self._scores_at(share)))
+            for share in SHARES_OF_BUDGET[:-1]
         ]
         names = [" = ".join(labels) or None for labels in [*leaders, self.winners]]
         return pd.DataFrame({"budget": [f"{s:.0%}" for s in SHARES_OF_BUDGET], "leader": names})
@@ -68,25 +104,31 @@ class Comparison(Result):
     def curves(self) -> pd.DataFrame:
         """The loss of every final run, step by step."""
         histories = (
-            history.of_sweep(runs.outcome).assign(optimizer=label)
-            for label, runs in self.sweeps.items()
+            curves.table(runs.outcome, last).assign(optimizer=label)
+            for (label, runs), last in zip(self.sweeps.items(), self._scores.loss, strict=True)
         )
         return pd.concat(histories, ignore_index=True)[["optimizer", "run", "step", "loss"]]
 
     def summary(self) -> Summary:
-        score = "validation_loss" if self.problem.validation else "loss"
-        job, rows = self._job, self.table.sort_values(["rank", score])
+        job, rows, score = self._job, self._standings(), self._score_name
         shown = rows[["rank", "optimizer"]].copy()
-        shown[score.replace("_", " ")] = _distinct(rows[score].tolist(), 6)
+        if self.decided_by:
+            values = self._deciding_values().loc[rows.index]
+            shown[FIGURES[self.decided_by][0]] = _shown(self.decided_by, values, 6)
+        shown[FIGURES[score][0]] = _shown(score, rows[score], 6)
         if self._units > 1:
             ends = zip(rows[f"{score}_low"], rows[f"{score}_high"], strict=True)
             shown["95% interval"] = [
                 " to ".join(dict.fromkeys(_distinct(pair, 3))) for pair in ends
             ]
-        shown["steps"] = rows.steps_to_target.astype("Int64")
-        shown["gradients"] = rows.evaluations_to_target.astype("Int64")
+        if self.measure == "steps" or self.target_loss is not None:
+            shown["steps"] = rows.steps_to_target.astype("Int64")
+            takes_more = (rows.evaluations_to_target > rows.steps_to_target).any()
+            if takes_more and self.decided_by != "evaluations_to_target":
+                shown["gradients"] = rows.evaluations_to_target.astype("Int64")
         shown["seconds"] = [float(number(seconds, 2)) for seconds in rows.seconds]
-        shown["diverged"] = [f"{share:.0%}" for share in rows.diverged]
+        if rows.diverged.any():
+            shown["diverged"] = _shown("diverged", rows.diverged, 0)
         settings = rows[["optimizer", "setting"]].assign(
             tuning=[count(runs, "run") if runs else "as given" for runs in rows.tuning_runs],
             ended=[f"{row.status} at {row.steps:,}" for row in rows.itertuples()],
@@ -95,18 +137,62 @@ class Comparison(Result):
             f"{job.settings.epochs:g} epochs" if job.settings.epochs else count(job.budget, "step")
         )
         facts = {"budget": f"{budget}, {job.dtype}; {count(job.size, 'final run')} each"}
-        if self.measure == "steps" or self.target_loss is not None:
+        if judged := rows_judged(job):
+            facts["rows"] = judged
+        if "steps" in shown:
             target = "the goal" if self.target_loss is None else f"loss {number(self.target_loss)}"
-            facts["target"] = f"{target}; steps and gradients are counted to there"
+            facts["target"] = f"{target}; steps are counted to there"
         tables = {"": shown, "Settings": settings, "Ahead during the race": self.leaders}
+        if self._refusal == NO_MINIMUM:
+            tables = {"": shown.drop(columns="rank"), "Settings": settings}
         return Summary(self.message, facts, tables, self._notes())
 
     def call(self) -> str:
         return self._recipe
 
+    @property
+    def _score_name(self) -> str:
+        return "validation_loss" if self.problem.validation else "loss"
+
     @functools.cached_property
-    def _refusal(self) -> str | None:
+    def _is_level(self) -> np.ndarray:
+        """Those that ended as low as the lowest, on most trials."""
+        levels = self._scores.levelled(self._job.dtype, self._job.settings.tol, self._error)
+        return (levels == levels.min(axis=0)).mean(axis=1) >= 0.5
+
+    def _deciding_figure(self) -> str:
+        """The first column in which the winners are ahead of all others."""
+        is_first, score = self._ranks == 1, self._score_name
+        figures = [score, "diverged"]
+        if self.measure == "steps":
+            figures = ["evaluations_to_target", "reached", score, "diverged"]
+        elif self._is_level.sum() > 1 and (self._is_level & self._scores.arrived.all(axis=1)).any():
+            figures.insert(0, "evaluations")
+        for name in figures:
+            values = self._values(name) * (-1 if name == "reached" else 1)
+            best, rest = values[is_first].min(), values[~is_first].min()
+            if np.isfinite(best) and not rest <= best:
+                return name
+        return figures[0]
+
+    def _values(self, name: str) -> pd.Series:
+        """Gradients to converge count only for those that came to the lowest minimum."""
+        has_converged = self._is_level & (self.table.status == Status.CONVERGED)
+        return self.table[name].where(has_converged | (name != "evaluations"))
+
+    def _deciding_values(self) -> pd.Series:
+        return self._values(self.decided_by or self._score_name)
+
+    def _standings(self) -> pd.DataFrame:
+        figure = self._deciding_values() * (-1 if self.decided_by == "reached" else 1)
+        return self.table.assign(by=figure).sort_values(["rank", "by", self._score_name])
+
+    def _why_no_winner(self) -> str | None:
         scores, is_first = self._scores, self._ranks == 1
+        if not scores.arrived[is_first].any() and self.measure != "steps":
+            lowest = np.where(np.isnan(scores.loss), np.inf, scores.loss).min(axis=1).argmin()
+            if falls_for_ever(self._entrants[lowest].final.outcome):
+                return NO_MINIMUM
         if scores.diverged.all():
             return "Every optimizer diverged"
         if np.all(scores.loss == scores.first_loss):
@@ -118,11 +204,9 @@ class Comparison(Result):
         refusals = [tuning.refusal if tuning else None for tuning in leading]
         return refusals[0] if all(refusals) and not scores.arrived[is_first].any() else None
 
-    def _ranked(self, scores: Scores) -> np.ndarray:
-        job = self._job
-        return evidence.ranks(
-            scores, self._units, self.measure == "steps", job.dtype, job.settings.tol
-        )
+    def _ranked(self, scores: Scores, error: np.ndarray | float = 0.0) -> np.ndarray:
+        job, has_goal = self._job, self.measure == "steps"
+        return evidence.ranks(scores, self._units, has_goal, job.dtype, job.settings.tol, error)
 
     def _first(self, ranks: np.ndarray) -> list[str]:
         return [label for label, rank in zip(self.sweeps, ranks, strict=True) if rank == 1]
@@ -130,13 +214,12 @@ class Comparison(Result):
     def _scores_at(self, share: float) -> Scores:
         """The scores as they stood at the recorded step nearest this share of the budget."""
         rows = []
-        for runs in self.sweeps.values():
-            records, final = runs.outcome.records, Scores.of(runs.outcome)
-            assert records is not None  # The final runs are always recorded.
-            slot = np.argmin(np.abs(records.steps - max(1, share * runs.job.budget)))
-            goes_on = final.steps > records.steps[slot]
+        for place, runs in enumerate(self.sweeps.values()):
+            (steps, recorded), final = curves.recorded(runs.outcome), self._scores.row(place)
+            slot = np.argmin(np.abs(steps - max(1, share * runs.job.budget)))
+            goes_on = final.steps > steps[slot]
             losses = np.where(
-                goes_on, records.loss[:, slot], np.where(final.diverged, np.inf, final.loss)
+                goes_on, recorded[:, slot], np.where(final.diverged, np.inf, final.loss)
             )
             status = np.where(goes_on, Status.UNFINISHED, final.status)
             losses = np.where(np.isfinite(losses), losses, np.inf)
@@ -144,17 +227,28 @@ class Comparison(Result):
             rows.append(dataclasses.replace(final, score=losses, status=status, arrived=arrived))
         return Scores.stacked(rows)
 
-    def _row(self, entrant: Entrant, rank: int) -> dict[str, Any]:
+    def _row(self, place: int, may_rerun: bool) -> dict[str, Any]:
+        entrant, scores = self._entrants[place], self._scores.row(place)
         row: dict[str, Any] = {"optimizer": entrant.label}
         if any(runs.settings.batch_size for runs in self.sweeps.values()):
             row["batch_size"] = entrant.final.settings.batch_size or self.problem.rows
         target = None if self.measure == "steps" else self.target_loss
-        return row | {"rank": rank} | table.figures(entrant, self._units, target)
+        figures = table.figures(entrant, scores, self._units, target, may_rerun)
+        return row | {"rank": self._ranks[place]} | figures
 
     def _notes(self) -> list[str]:
         notes = [] if self._finished else ["The race was interrupted before all had run."]
-        if self.measure != "steps" and (self.table.status == Status.CONVERGED).sum() > 1:
-            notes.append("Of those that end at the same minimum, fewer gradients in all win.")
+        if self._is_late:
+            notes.append("There was time only for the budget above, which is less than was asked.")
+        if self._refusal == NO_MINIMUM:
+            return [
+                *notes,
+                "To race to a point or out of a region, give a goal: target_loss or until.",
+            ]
+        if curves.are_of_batches(self._entrants[0].final.outcome):
+            notes.append(
+                "Curves, and steps to the target, go by a running mean of batches' losses."
+            )
         if self._units == 1:
             why = "With one seed" if self._is_random else "Nothing is random here, so"
             notes.append(f"{why} the result is for this start alone, and has no interval.")
@@ -164,6 +258,14 @@ class Comparison(Result):
             notes.append("Those that share a rank could not be told apart; more runs might do it.")
         refused = [(label, each.refusal) for label, each in self.tunings.items() if each.refusal]
         return notes + [f"Tuning {label}: {why}." for label, why in refused if not self._refusal]
+
+
+def _shown(figure: str, values: pd.Series, digits: int) -> list[str]:
+    if figure in ("reached", "diverged"):
+        return [f"{share:.0%}" for share in values]
+    if figure.startswith("evaluations"):
+        return ["-" if np.isnan(value) else f"{value:,.0f}" for value in values]
+    return _distinct(values.tolist(), digits)
 
 
 def _distinct(values: Sequence[float], least: int) -> list[str]:

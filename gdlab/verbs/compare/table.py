@@ -7,7 +7,7 @@ import numpy as np
 
 from gdlab import execute
 from gdlab.execute import Outcome, Status
-from gdlab.verbs.compare import evidence
+from gdlab.verbs.compare import curves, evidence
 from gdlab.verbs.compare.entrants import Entrant
 from gdlab.verbs.scores import Scores
 
@@ -21,10 +21,12 @@ def common_target(scores: Scores) -> float | None:
     return first - TARGET_SHARE_OF_FALL * (first - lowest) if lowest < first < np.inf else None
 
 
-def figures(entrant: Entrant, units: int, target: float | None) -> dict[str, Any]:
+def figures(
+    entrant: Entrant, scores: Scores, units: int, target: float | None, may_rerun: bool
+) -> dict[str, Any]:
     """`target` is a loss that the final runs did not have as their goal."""
     outcome, optimizer = entrant.final.outcome, entrant.final.optimizer
-    scores, rate = Scores.of(outcome), optimizer.hyperparameters.get("lr")
+    rate = optimizer.hyperparameters.get("lr")
     row: dict[str, Any] = {"setting": repr(optimizer)}
     row["lr"] = np.nan if rate is None or callable(rate) else float(rate)
     measured = {"loss": np.where(scores.diverged, np.inf, scores.loss)}
@@ -34,10 +36,11 @@ def figures(entrant: Entrant, units: int, target: float | None) -> dict[str, Any
         names = name, f"{name}_low", f"{name}_high"
         row |= dict(zip(names, evidence.typical(values, units), strict=True))
     statuses, counts = np.unique(outcome.status, return_counts=True)
-    reached, steps, evaluations = _arrivals(outcome, target)
+    reached, steps, evaluations = _arrivals(outcome, scores, target, may_rerun)
     return row | {
         "status": str(statuses[counts.argmax()]),
         "steps": int(_median(outcome.steps)),
+        "evaluations": evidence.typical(outcome.evaluations.astype(float), units)[0],
         "steps_to_target": _median(np.where(reached, steps, np.inf)),
         "evaluations_to_target": _median(np.where(reached, evaluations, np.inf)),
         "reached": reached.mean(),
@@ -47,16 +50,19 @@ def figures(entrant: Entrant, units: int, target: float | None) -> dict[str, Any
     }
 
 
-def _arrivals(outcome: Outcome, target: float | None) -> tuple[Any, Any, Any]:
+def _arrivals(
+    outcome: Outcome, scores: Scores, target: float | None, may_rerun: bool
+) -> tuple[Any, Any, Any]:
     """For each run: whether it met the target, and its steps and gradients by then."""
-    job, records = outcome.job, outcome.records
+    job = outcome.job
     curves_are_exact = (
         job.settings.record_every == 1 and (outcome.evaluations == outcome.steps).all()
     )
     # With minibatches, testing each step would cost a pass over all the rows.
-    if target is not None and records is not None and (curves_are_exact or job.has_batches):
-        is_there = np.column_stack([records.loss, outcome.loss]) <= target
-        steps = np.minimum(np.r_[records.steps, job.budget][is_there.argmax(axis=1)], outcome.steps)
+    if target is not None and (curves_are_exact or job.is_noisy or not may_rerun):
+        marks, losses = curves.recorded(outcome)
+        is_there = np.column_stack([losses, scores.loss.T]) <= target
+        steps = np.minimum(np.r_[marks, job.budget][is_there.argmax(axis=1)], outcome.steps)
         evaluations = np.round(steps * outcome.evaluations / np.maximum(outcome.steps, 1))
         return is_there.any(axis=1), steps, evaluations
     if target is not None:

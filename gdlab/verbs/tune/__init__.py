@@ -1,5 +1,6 @@
 """`tune`: find an optimizer's best setting by running it."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from numbers import Integral
@@ -14,16 +15,17 @@ from gdlab.optimizers.base import is_axis
 from gdlab.problems import Problem
 from gdlab.verbs.calling import checked_problem, settings_in, verb
 from gdlab.verbs.calls import call
-from gdlab.verbs.scores import seed_list
+from gdlab.verbs.clock import Clock
+from gdlab.verbs.effort import Effort
+from gdlab.verbs.scores import seed_list, with_held_out_rows
 from gdlab.verbs.tune.result import Tuning
+from gdlab.verbs.tune.scheduling import search_courses
 from gdlab.verbs.tune.search import Search
 from gdlab.verbs.tune.space import search_space
 
 __all__ = ["Tuning", "tune"]
 
-ROUNDS = 12
 FEWEST_ROUNDS = 4
-SEEDS_UNDER_NOISE = 3
 
 
 @verb
@@ -33,7 +35,10 @@ def tune(
     starts: Sequence[Any] | None = None,
     seeds: int | Sequence[int] | None = None,
     *,
-    rounds: int = ROUNDS,
+    schedule: bool = False,
+    holdout: float | None = None,
+    seconds: float | None = None,
+    rounds: int | None = None,
     steps: int | None = None,
     epochs: float | None = None,
     tol: float | None = None,
@@ -57,8 +62,11 @@ def tune(
         problem: The loss and its start.
         optimizer: A class or an Optax factory. An instance has only its rate tuned.
         starts: Whole starting points. A setting is scored by its mean over starts and seeds.
-        seeds: A list of seeds, or how many. By default three, where anything is random.
-        rounds: The most sweeps that the search may take, each of about 16 runs.
+        seeds: A list of seeds, or how many. By default three, or one if runs are costly.
+        schedule: Also search the rate's course over the run.
+        holdout: The share of a table's rows to judge by. By default a fifth, for a network.
+        seconds: Stop after about this long, with the best setting so far.
+        rounds: The most sweeps of full runs. By default it goes by what a run costs.
         {settings}
         hyperparameters: A number fixes one, and a pair (low, high) is its range.
 
@@ -67,20 +75,27 @@ def tune(
 
     >>> tune(problem, gd.Momentum, steps=200, beta=0.9, lr=(1e-4, 1))
     """
-    settings = settings_in(locals())
-    problem = checked_problem(problem).frozen(settings.dtype)
-    given = {"starts": starts, "seeds": seeds, "rounds": None if rounds == ROUNDS else rounds}
-    recipe = call("tune", problem, optimizer, **given, **settings.given(), **hyperparameters)
+    settings, clock = settings_in(locals()), Clock(seconds)
+    problem = checked_problem(problem)
+    given = {"starts": starts, "seeds": seeds, "schedule": schedule or None, "holdout": holdout}
+    given |= {"seconds": seconds, "rounds": rounds} | settings.given()
+    recipe = call("tune", problem, optimizer, **given, **hyperparameters)
     if is_axis(settings.batch_size):
         raise InputError("tune takes one batch size. To try several, use compare.")
-    if not isinstance(rounds, Integral) or rounds < FEWEST_ROUNDS:
+    if not (rounds is None or (isinstance(rounds, Integral) and rounds >= FEWEST_ROUNDS)):
         raise InputError(f"rounds must be a whole number from {FEWEST_ROUNDS}, not {rounds!r}.")
+    if schedule not in (True, False):
+        raise InputError("schedule is True or False. A schedule of your own goes in lr_scale.")
+    problem = with_held_out_rows(problem, holdout, settings)
     job = execute.Job(problem, SGD(1.0), settings, starts, seeds)
     space = search_space(optimizer, hyperparameters, job.budget)
-    search = Search(problem, space, job.starts, seed_list(job, SEEDS_UNDER_NOISE), settings, rounds)
+    job = dataclasses.replace(job, seeds=seed_list(job, Effort.of(job).tuning_seeds))
+    plain = Search(job, space, rounds, clock)
+    searches = [] if schedule else [plain]
     try:
-        search.run()
+        search_courses(plain, searches) if schedule else plain.run()
     except KeyboardInterrupt as interrupt:
-        vars(interrupt)["result"] = Tuning(search, recipe) if search.progress else None
+        is_begun = bool(searches and searches[0].progress)
+        vars(interrupt)["result"] = Tuning(searches, recipe, True) if is_begun else None
         raise
-    return Tuning(search, recipe)
+    return Tuning(searches, recipe)

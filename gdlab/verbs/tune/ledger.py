@@ -7,15 +7,18 @@ import functools
 import numpy as np
 import pandas as pd
 
-from gdlab.execute import Job, Status
-from gdlab.verbs.scores import Scores, mean, measure_of
+from gdlab.execute import Job
+from gdlab.verbs.scores import Scores, is_random, mean, measure_of, sampling_error
 from gdlab.verbs.tune.space import Space
 
 # A setting is nearly as good as the best with this share of its fall in loss, on a log scale ...
 NEAR_SHARE_OF_FALL = 0.95
 # ... or, where the best arrives, with this many times its steps, or this many steps more.
 NEAR_STEPS_FACTOR, NEAR_STEPS_MORE = 1.25, 10
-WORST_FIRST = ("diverged", "cycling", "stalled", "unfinished", "converged", "reached")
+WORST_FIRST = ("diverged", "cycling", "stalled", "unfinished", "stopped", "converged", "reached")
+LUCK_OF_ONE_SEED = 0.01  # The share of a score, or of its fall, that one seed cannot vouch for.
+LEADERS_FOR_NOISE = 5
+TRUST_IN_ARRIVAL = 3  # A run that converged is no fluke, so it may trail by this many errors.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Ledger:
     points: np.ndarray
     scores: Scores
     rounds: np.ndarray
-    chosen: int | None = None  # Set at the end: it then leads, whatever the scores.
+    chosen: int | None = None  # Set at the end: it is then the best, whatever the scores.
 
     def extended(self, other: "Ledger") -> "Ledger":
         points, rounds = np.vstack([self.points, other.points]), np.r_[self.rounds, other.rounds]
@@ -68,19 +71,55 @@ class Ledger:
 
     @functools.cached_property
     def order(self) -> np.ndarray:
-        """The settings' indices, best first. Of equals, the first tried leads."""
+        """The settings' indices, by their scores alone. Of equals, the first tried leads."""
         scores = self.scores
         keys = [self.level, self.steps]
         if self.measure == "steps":
             keys = [(~scores.arrived).sum(axis=1), self.steps, self.level]
         # Once the loss is flat to rounding, the gradient still tells which run is nearer.
         nearness = mean(np.where(scores.diverged, -scores.steps, scores.grad_norm))
-        is_other = np.arange(len(nearness)) != self.chosen
-        return np.lexsort([nearness, *keys[::-1], scores.diverged.sum(axis=1), is_other])
+        return np.lexsort([nearness, *keys[::-1], scores.diverged.sum(axis=1)])
 
-    @property
+    @functools.cached_property
+    def error(self) -> float:
+        """The lead in score that may be luck: of the seeds, or of the rows held out."""
+        top, scores = self.order[0], self.scores
+        score, first = self.level[[top]], mean(scores.first_loss[[top]])
+        if self.measure == "steps" or not np.isfinite([score, first]).all():
+            return 0.0
+        error, seeds = sampling_error(self.job.problem, score, first)[0], len(self.job.seeds)
+        if seeds == 1:
+            luck = LUCK_OF_ONE_SEED * np.minimum(np.abs(score), np.abs(first - score))[0]
+            return float(max(error, luck * is_random(self.job)))
+        rivals = self.order[1:LEADERS_FOR_NOISE]
+        gaps = scores.score[rivals[np.isfinite(self.level[rivals])]] - scores.score[top]
+        by_seed = gaps.reshape(-1, gaps.shape[1] // seeds, seeds).mean(axis=1)
+        luck = np.median(by_seed.std(axis=1, ddof=1)) / seeds**0.5 if len(gaps) else 0
+        return float(max(error, luck))
+
+    @functools.cached_property
+    def close(self) -> np.ndarray:
+        """The settings that the evidence cannot separate from the one with the top score."""
+        if not self.error:
+            return self.tied
+        room = self.error * np.where(self.scores.arrived.all(axis=1), TRUST_IN_ARRIVAL, 1)
+        return self.tied | (self.level <= self.level[self.order[0]] + room) & ~self.blown
+
+    @functools.cached_property
     def best(self) -> int:
-        return int(self.order[0])
+        """Of the close settings: one that arrives, nearest the defaults, far from the edges."""
+        if self.chosen is not None:
+            return self.chosen
+        close = self.order[self.close[self.order]]
+        if not np.isfinite(self.level[close[0]]):
+            return int(close[0])
+        for key in (~self.scores.arrived.all(axis=1), self.space.oddness(self.points), self.steps):
+            close = close[key[close] == key[close].min()]
+        if not (self.space.rate and self.error):
+            return int(close[0])
+        rates = self.points[close, 0]
+        middle = (rates.min() + rates.max()) / 2 - 1e-6  # Of two, the lower.
+        return int(close[np.abs(rates - middle).argmin()])
 
     @functools.cached_property
     def blown(self) -> np.ndarray:
@@ -93,8 +132,9 @@ class Ledger:
 
     @property
     def tied(self) -> np.ndarray:
-        """The settings that did exactly as the best did."""
-        return (self.level == self.level[self.best]) & (self.steps == self.steps[self.best])
+        """The settings that did exactly as the one with the top score did."""
+        top = self.order[0]
+        return (self.level == self.level[top]) & (self.steps == self.steps[top])
 
     @property
     def is_flat(self) -> bool:
@@ -106,8 +146,9 @@ class Ledger:
     def near(self) -> np.ndarray:
         """The settings that are nearly as good as the best."""
         best, first = self.level[self.best], mean(self.scores.first_loss)[self.best]
+        is_best = np.arange(len(self.points)) == self.best
         if not np.isfinite([best, first]).all():
-            return np.arange(len(self.points)) == self.best
+            return is_best
         rest = 1 - NEAR_SHARE_OF_FALL
         floor = max(best, first * np.finfo(self.job.dtype).eps ** 2)
         limit = (
@@ -118,17 +159,27 @@ class Ledger:
         most = max(
             NEAR_STEPS_FACTOR * self.steps[self.best], NEAR_STEPS_MORE + self.steps[self.best]
         )
-        is_low = self.level <= limit
+        is_low = (self.level <= limit) | self.close
         if self.measure == "steps" and most <= self.job.budget:
             is_low = self.scores.arrived.all(axis=1)
-        return is_low & (self.steps <= most) & ~self.blown | (self.order.argsort() == 0)
+        return is_low & (self.steps <= most) & ~self.blown | is_best
 
     @property
     def line(self) -> np.ndarray:
         """The settings that differ from the best in their rate alone, by rising rate."""
         same = np.flatnonzero((self.points[:, 1:] == self.points[self.best, 1:]).all(axis=1))
-        ranked = same[np.argsort(self.order.argsort()[same])]
+        ranked = same[np.argsort(self.ranking.argsort()[same])]
         return ranked[np.unique(self.points[ranked, 0], return_index=True)[1]]
+
+    @property
+    def ranking(self) -> np.ndarray:
+        """The best, then the others in their order."""
+        return np.r_[self.best, self.order[self.order != self.best]]
+
+    @property
+    def peak(self) -> int:
+        """The place along `line` of its top score."""
+        return int(self.order.argsort()[self.line].argmin())
 
     @property
     def is_rugged(self) -> bool:
@@ -149,7 +200,7 @@ class Ledger:
     def table(self) -> pd.DataFrame:
         """A row a setting, best first."""
         scores = self.scores
-        ranks = np.array([scores.status == Status(name) for name in WORST_FIRST]).argmax(axis=0)
+        ranks = np.array([scores.status == name for name in WORST_FIRST]).argmax(axis=0)
         columns = {
             **self.space.settings(self.points),
             "score": self.shown_scores,
@@ -159,4 +210,4 @@ class Ledger:
             "runs": np.full(len(self.points), scores.steps.shape[1]),
             "round": self.rounds,
         }
-        return pd.DataFrame({name: values[self.order] for name, values in columns.items()})
+        return pd.DataFrame({name: values[self.ranking] for name, values in columns.items()})

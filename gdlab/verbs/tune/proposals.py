@@ -11,6 +11,7 @@ PARENT_ODDS = 0.6  # Each setting is this much less likely to be varied than the
 # Decades of rate that are not worth splitting: beside the best, and at an edge.
 FINEST_AT_BEST, FINEST_AT_EDGE = 0.001, 0.004
 FARTHEST_REACH = 3.0
+STRIDE, FINEST_IF_COSTLY = 0.5, 0.02  # Decades between costly runs: at first, and at last.
 
 
 def along_rate(rates: np.ndarray, point: np.ndarray) -> np.ndarray:
@@ -73,7 +74,7 @@ def refined(ledger: Ledger, count: int) -> np.ndarray | None:
     ends = np.r_[
         max(lowest, rates[0] - FARTHEST_REACH), rates, min(highest, rates[-1] + FARTHEST_REACH)
     ]
-    best, low, high, blown = ledger.edges()
+    best, (_, low, high, blown) = ledger.peak, ledger.edges()
     finest = np.full(len(rates) + 1, np.inf)
     finest[[low, high + 1]] = FINEST_AT_EDGE
     if blown is not None or rates[-1] < rates[best] + FARTHEST_REACH - 0.01:
@@ -91,6 +92,36 @@ def refined(ledger: Ledger, count: int) -> np.ndarray | None:
             new.append(below + outward if gap else above - outward)
         else:
             new.append(_inside(below, above, share))
+    return along_rate(np.concatenate(new), ledger.points[ledger.best])
+
+
+def beyond(ledger: Ledger, count: int) -> np.ndarray | None:
+    """Rates past each end of those tried, unless the runs there are clearly worse than the best."""
+    line, rate = ledger.line, ledger.space.ranges[0]
+    rates, limits = ledger.points[line, 0], rate.coordinate(rate.limits)
+    is_open = np.array([ledger.near[line[0]], ledger.near[line[-1]] and not ledger.blown.all()])
+    is_open[0] |= ledger.blown.all()
+    is_open &= np.abs(rates[[0, -1]] - limits) > FINEST_IF_COSTLY
+    if not is_open.any():
+        return None
+    stride = max(STRIDE, np.ptp(rates) / 2 / count)
+    strides = stride * np.arange(1, count // is_open.sum() + 1)
+    new = np.array([rates[0] - strides, rates[-1] + strides])[is_open]
+    return along_rate(new.ravel(), ledger.points[ledger.best])
+
+
+def beside(ledger: Ledger, count: int) -> np.ndarray | None:
+    """Rates in the gaps on either side of the top score, while they may hide a real gain."""
+    line, peak = ledger.line, ledger.peak
+    rates, gaps = ledger.points[line, 0], np.zeros(len(line) - 1)
+    for other in {max(peak - 1, 0), min(peak + 1, len(line) - 1)} - {peak}:
+        width = abs(rates[other] - rates[peak])
+        is_level = ledger.error and ledger.close[line[other]] and width < STRIDE / 2
+        gaps[min(peak, other)] = 0 if is_level or width < FINEST_IF_COSTLY else width
+    if not gaps.any():
+        return None
+    shares = _dealt(gaps, count)
+    new = [_inside(rates[gap], rates[gap + 1], share) for gap, share in enumerate(shares)]
     return along_rate(np.concatenate(new), ledger.points[ledger.best])
 
 

@@ -8,8 +8,10 @@ import pandas as pd
 from gdlab.summary import Summary, count, number
 from gdlab.verbs.result import Result
 from gdlab.verbs.run import Run
-from gdlab.verbs.scores import mean
-from gdlab.verbs.tune.search import Search
+from gdlab.verbs.scores import falls_for_ever, mean, rows_judged
+from gdlab.verbs.tune.courses import Learned, Shape
+from gdlab.verbs.tune.scheduling import leader
+from gdlab.verbs.tune.search import FULL, SCOUTING, SHORT, Search
 
 MEASURES = {
     "loss": "final loss",
@@ -22,18 +24,27 @@ SETTINGS_SHOWN = 5
 class Tuning(Result):
     """The best setting found, as a `Run`; or `best` is None, and `message` says why."""
 
-    fields = ("best", "lr_range", "diverges_at", "measure", "message", "runs", "table")
+    fields = (
+        "best", "lr_range", "diverges_at", "measure", "message", "runs", "table", "schedules",
+        "optax",
+    )  # fmt: skip
 
-    def __init__(self, search: Search, recipe: str) -> None:
-        self._search, self._ledger, self._recipe = search, search.ledger, recipe
-        self.problem, self.measure = search.problem, search.ledger.measure
-        self.runs = search.runs
+    def __init__(self, searches: list[Search], recipe: str, is_interrupted: bool = False) -> None:
+        self._searches, self._recipe = [each for each in searches if each.progress], recipe
+        self._search = search = leader(self._searches)
+        self._ledger = ledger = search.ledger
+        self._optimizer = search.space.optimizer(ledger.points[ledger.best])
+        self._is_scheduled = isinstance(search.course, Shape | Learned)
+        is_late = any(each.is_late for each in searches)
+        self._cut = "It was interrupted" if is_interrupted else "Time ran out" * is_late
+        self.problem, self.measure = search.job.problem, ledger.measure
+        self.runs = sum(each.runs for each in searches)
         self.refusal = self._refusal()
 
-    @property
+    @functools.cached_property
     def least_bad(self) -> Run:
         """The run of the top setting, also when it is not worth recommending."""
-        return self._search.alone(self._ledger.best)
+        return self._search.best_run()
 
     @property
     def best(self) -> Run | None:
@@ -55,32 +66,63 @@ class Tuning(Result):
         blown = self._ledger.edges()[-1]
         return None if blown is None else self._rate(blown)
 
+    @property
+    def optax(self) -> str | None:
+        """The schedule that was found, as Python to give Optax for its `learning_rate`."""
+        if self.refusal or self.schedules is None:
+            return None
+        name = self._optimizer.rate_name
+        code = self._search.course.for_optax(self._optimizer.hyperparameters[name])
+        return code if name == "lr" else f"optax.chain(chain, optax.scale_by_schedule({code}))"
+
+    @functools.cached_property
+    def schedules(self) -> pd.DataFrame | None:
+        """With `schedule=True`, a row for each course that was tried, at its best rate."""
+        if not self._is_scheduled:
+            return None
+        rows = []
+        for search in sorted(self._searches, key=lambda search: search is not self._search):
+            ledger = search.ledger
+            optimizer = search.space.optimizer(ledger.points[ledger.best])
+            rate = optimizer.hyperparameters[optimizer.rate_name]
+            if search.has_run_in_full or search is self._search:
+                rows.append((str(search.course), rate, ledger.shown_scores[ledger.best]))
+        table = pd.DataFrame(rows, columns=["schedule", "lr", "score"])
+        return pd.concat([table[:1], table[1:].sort_values("score")], ignore_index=True)
+
     @functools.cached_property
     def table(self) -> pd.DataFrame:
-        """A row a setting, best first. Those that only scouted, on one trial, come last."""
-        tables = [ledger.table() for _, ledger in sorted(self._search.ledgers.items())]
+        """A row a setting, best first. Last come those that only scouted, or were dropped early."""
+        ledgers = self._search.ledgers
+        tables = [ledgers[stage].table() for stage in (FULL, SCOUTING, SHORT) if stage in ledgers]
+        if SHORT in ledgers and len(tables) > 1:
+            status = tables[-1].status
+            tables[-1] = tables[-1].assign(
+                score=np.nan, status=status.where(status == "diverged", "dropped")
+            )
         table = pd.concat(tables).drop_duplicates(self._search.space.names or None)
         return table.reset_index(drop=True)
 
     @property
     def progress(self) -> pd.DataFrame:
-        """A row a round: its runs, then the best score and the seconds spent so far."""
-        return pd.DataFrame(self._search.progress)
+        """A row a round: its runs, then its search's best score and the seconds spent so far."""
+        table = pd.DataFrame([row for search in self._searches for row in search.progress])
+        return table.assign(round=table.index + 1)
 
     @property
     def message(self) -> str:
         if self.refusal:
             return f"{self.refusal}, so there is no setting to recommend."
-        space, ledger = self._search.space, self._ledger
-        settings = space.settings(ledger.points[[ledger.best]])
-        optimizer = space.template.replace(**{k: v.item() for k, v in settings.items()})
-        if not settings:
-            return f"{optimizer!r} has nothing to tune, so it ran as it is."
-        return f"Best for {self.problem.name}: {optimizer!r}"
+        if self._is_scheduled:
+            plain = self._optimizer.replace(lr_scale=None)
+            return f"Best for {self.problem.name}: {plain!r}; schedule: {self._search.course}"
+        if not self._search.space.ranges:
+            return f"{self._optimizer!r} has nothing to tune, so it ran as it is."
+        return f"Best for {self.problem.name}: {self._optimizer!r}"
 
     def summary(self) -> Summary:
         search, top = self._search, self.table.iloc[0]
-        trials = f"mean of {count(search.trials, 'run')}" if search.trials > 1 else ""
+        trials = f"mean of {count(top.runs, 'run')}" if top.runs > 1 else ""
         facts = {}
         if not self.refusal:
             if self.measure == "validation_loss":
@@ -100,13 +142,21 @@ class Tuning(Result):
                 if self.diverges_at
                 else f"none up to {name} {last}"
             )
+        if rows := rows_judged(self._ledger.job):
+            facts["rows"] = rows
         facts["search"] = (
-            f"{count(self.runs, 'run')} in {count(len(search.progress), 'round')}, "
+            f"{count(self.runs, 'run')} in {count(len(self.progress), 'round')}, "
             f"{self._ledger.job.dtype}, for the least {MEASURES[self.measure]}"
         )
-        shown = self.table.head(SETTINGS_SHOWN).drop(columns=["runs", "round"])
-        shown = shown.drop(columns="score") if self.measure == "loss" else shown
-        return Summary(self.message, facts, {"Leading settings": shown}, self._notes())
+        named = {"score": MEASURES[self.measure]}
+        shown = self.table[self.table.status != "dropped"].head(SETTINGS_SHOWN)
+        shown = shown.drop(columns=["runs", "round", *["score"] * (self.measure == "loss")])
+        tables = {"Leading settings": shown} if search.space.ranges or not self.optax else {}
+        if self.schedules is not None:
+            tables = {"Schedules, each at its best rate": self.schedules} | tables
+        tables = {caption: table.rename(columns=named) for caption, table in tables.items()}
+        notes = self._notes() + ([f"For Optax: {self.optax}"] if self.optax else [])
+        return Summary(self.message, facts, tables, notes)
 
     def call(self) -> str:
         return self._recipe
@@ -130,29 +180,36 @@ class Tuning(Result):
             return None
         if mean(scores.loss)[best] >= mean(scores.first_loss)[best]:
             return "Every candidate diverged, or ended no lower than it began"
-        if self._search.space.rate and self._falls_for_ever():
-            return "The loss has no minimum here: it diverges downwards as the rate grows"
+        if mean(scores.loss)[best] < 0 and falls_for_ever(self.least_bad.outcome):
+            return "The loss has no minimum here: it falls without bound"
         return None
 
-    def _falls_for_ever(self) -> bool:
-        ledger = self._ledger
-        place, line, losses = ledger.edges()[0], ledger.line, mean(ledger.scores.loss)
-        first, best = mean(ledger.scores.first_loss)[ledger.best], losses[ledger.best]
-        if place == len(line) - 1:
-            return not ledger.space.ranges[0].is_given and best < min(0, first)
-        return bool(
-            best < 0 and ledger.blown[line[place + 1]] and losses[line[place + 1 :]].min() < best
-        )
+    def _is_fine(self) -> bool:
+        """Whether rates close to the best were tried."""
+        rates = self._ledger.points[self._ledger.line, 0]
+        return np.sum(np.abs(rates - self._ledger.points[self._ledger.best, 0]) < 0.05) > 1
 
     def _notes(self) -> list[str]:
         if self.refusal:
             return []
-        notes, top = [], self.table.iloc[0]
+        notes, top, ledger = [], self.table.iloc[0], self._ledger
+        if self._search.is_short:
+            notes.append(
+                f"{self._cut} after runs of only {count(ledger.job.budget, 'step')}. "
+                "Short runs favour a high rate, so the best for the whole budget may be lower."
+            )
+        elif self._cut:
+            notes.append(f"{self._cut}, so this is the best setting so far.")
+        if ledger.level[ledger.best] > ledger.level[ledger.order[0]]:
+            notes.append(
+                f"Another setting scored {number(ledger.shown_scores[ledger.order[0]], 4)}, which "
+                "may be luck. This one is nearer the defaults, or further from the edge."
+            )
         if self.measure == "steps" and np.isinf(top.score):
             notes.append("No setting reached the goal every time; this one came nearest.")
         if top.status in ("stalled", "cycling"):
             notes.append(f"Even the best run is {top.status}, not at a minimum: diagnose it.")
-        if self.lr_range and self.lr_range[0] == self.lr_range[1]:
+        if self.lr_range and self.lr_range[0] == self.lr_range[1] and self._is_fine():
             notes.append("The rates next to the best do clearly worse, so its lead is fragile.")
         for axis in self._search.space.ranges:
             if axis.is_given and np.isclose(top[axis.name], axis.limits, rtol=1e-3, atol=0).any():

@@ -1,103 +1,207 @@
 """The search itself: a few rounds, each one a sweep of the same size."""
 
+import contextlib
 import dataclasses
-import time
 from typing import Any
 
 import numpy as np
 
 from gdlab import curvature, execute
-from gdlab.problems import Problem
+from gdlab.execute import Job, Outcome
+from gdlab.optimizers import method_of
+from gdlab.verbs.clock import Clock, OutOfTimeError
+from gdlab.verbs.effort import Effort
 from gdlab.verbs.run import Run
 from gdlab.verbs.scores import Scores
-from gdlab.verbs.tune import proposals
+from gdlab.verbs.tune import proposals, surrogate
 from gdlab.verbs.tune.ledger import Ledger
 from gdlab.verbs.tune.space import Space
 
-RUNS_A_ROUND = 16
 FEWEST_SETTINGS_A_ROUND = 4
-FIRST_SCAN = (-3.2, 2.8)  # Decades about the rate that the curvature suggests.
+FIRST_SCAN, USUAL_RATE = np.array([-3.2, 2.8]), -1.3  # Decades, about this rate or a better guess.
 MOST_WIDENINGS = 3
+SHORT_RUNS, SHORT_SHARE, FEWEST_SHORT_STEPS = 8, 1 / 16, 5
+MOST_ROUNDS_TO_BRACKET = 6
 MOST_ROUNDS_IF_RUGGED = 3
+CANDIDATES_A_RUN = 12
 MOST_CONFIRMATIONS = 5
+RUNS_KEPT = 3
 UNRECORDED = {"record_every": None, "record_path": False, "sharpness": False, "leaf_norms": False}
+SHORT, SCOUTING, FULL = "short", "scouting", "full"
 
 
 class Search:
     """Scan the rate, spread over the other ranges, vary the best settings, and refine the rate.
 
-    A trial is one start with one seed. With several seeds, the first rounds scout on the first
-    alone, and only settings that have run on every trial can win.
+    A trial is one start with one seed. There is a ledger for each stage: short runs, which only
+    show where to begin; full runs on the first seed; and full runs on every trial, which decide.
     """
 
-    def __init__(
-        self,
-        problem: Problem,
-        space: Space,
-        starts: np.ndarray | None,
-        seeds: list[int],
-        settings: execute.Settings,
-        rounds: int,
-    ) -> None:
-        self.problem, self.space, self.starts, self.seeds = problem, space, starts, seeds
-        self.settings, self.most_rounds = settings.replace(**UNRECORDED), rounds
-        self.trials = len(seeds) * (1 if starts is None else len(starts))
-        self.settings_a_round = max(RUNS_A_ROUND // len(seeds), FEWEST_SETTINGS_A_ROUND)
+    def __init__(self, job: Job, space: Space, rounds: int | None, clock: Clock) -> None:
+        """`job` has the problem, the settings, the starts and a list of seeds."""
+        self.job, self.space, self.clock, self.effort = job, space, clock, Effort.of(job)
+        self.most_rounds = rounds or self.effort.rounds(len(space.ranges))
+        seeds, width = len(job.seeds), self.effort.width
+        self.settings_a_round = max(width // seeds, min(width, FEWEST_SETTINGS_A_ROUND))
         # A scouting round holds as many runs as any other, since each size would compile anew.
-        self.width = self.settings_a_round * len(seeds)
-        self.ledgers: dict[bool, Ledger] = {}  # By whether they scout.
-        self.scouting = len(seeds) > 1 and bool(space.ranges)
+        self.width = width if self.effort.is_sparing else self.settings_a_round * seeds
+        self.ledgers: dict[str, Ledger] = {}
         self.progress: list[dict[str, Any]] = []
-        self.runs = 0
-        self._recording, self._alone = settings, dict[int, Run]()
-        self._random = np.random.default_rng(settings.seed)
-        self._began = time.perf_counter()
+        self.runs, self.is_late = 0, False
+        self._stage = SCOUTING if seeds > 1 and space.ranges else FULL
+        self._rounds, self._rounds_given, self._is_follower = 0, rounds, False
+        self._kept: dict[int, Outcome] = {}  # The leaders' runs on the first trial.
+        self._alone: dict[int, Run] = {}
+        self._random = np.random.default_rng(job.settings.seed)
 
     @property
     def ledger(self) -> Ledger:
-        return self.ledgers[min(self.ledgers)]
+        """That of the furthest stage."""
+        return next(self.ledgers[s] for s in (FULL, SCOUTING, SHORT) if s in self.ledgers)
 
-    def run(self) -> None:
-        if self.space.ranges:
-            self._explore()
-        else:
-            self._try(self.space.defaults[None])
-        self._confirm()
+    @property
+    def is_short(self) -> bool:
+        """Whether the runs so far were all cut short."""
+        return self.ledger.job.budget < self.job.budget
 
-    def alone(self, index: int) -> Run:
-        """A setting's run on the first trial, exactly as `minimize` would take it."""
-        if index not in self._alone:
-            job = self._job(self.ledger.points[[index]], True, self._recording).single(0)
-            with execute.progress.part(1, 1):
-                self._alone[index] = Run(execute.run(job))
-            self.runs += 1
-        return self._alone[index]
+    @property
+    def has_run_in_full(self) -> bool:
+        return FULL in self.ledgers and not self.is_short
 
-    def _explore(self) -> None:
-        space, random = self.space, self._random
+    @property
+    def course(self) -> Any:
+        return self.space.template.lr_scale
+
+    def on(self, space: Space, rounds: int | None = None, clock: Clock | None = None) -> "Search":
+        """A search like this one, over another space."""
+        return Search(self.job, space, rounds or self._rounds_given, clock or self.clock)
+
+    def run(self, near: float | None = None) -> None:
+        """`near` is a rate, in decades, that is known to be good: then there is no scan.
+
+        Such a search follows another, so it need not answer if time runs out.
+        """
+        self._is_follower = near is not None
+        try:
+            if self.space.ranges:
+                self._explore(near)
+            else:
+                self._try(self.space.defaults[None])
+            if not (self.effort.is_sparing or self.job.is_noisy):
+                self._confirm()
+        except OutOfTimeError:
+            self.is_late = True
+
+    def best_run(self) -> Run:
+        """On the first trial. One from a round serves, unless it lacks records that were asked."""
+        best = self.ledger.best
+        if best in self._alone or best not in self._kept or self.job.settings.asks_for_records:
+            return self._run_alone(best, Clock())
+        return Run(self._kept[best])
+
+    def _explore(self, near: float | None) -> None:
+        space, is_sparing = self.space, self.effort.is_sparing
         is_joint = len(space.ranges) > 1 or not space.rate
-        kept_for_rate = (2 if len(self.seeds) == 1 else 3) if space.rate else 0
-        best = self._scan() if space.rate else space.defaults
-        points = proposals.spread(space, best, self.width, random)
-        self._try(points if space.rate else np.vstack([best, points[1:]]))
-        if self.scouting:
-            if is_joint and self._rounds_left() > kept_for_rate + 2:
-                self._try(proposals.spread(space, self._leaders(1)[0], self.width, random))
-            finalists, self.scouting = self._leaders(self.settings_a_round), False
-            self._try(finalists)
-            while space.rate and self.ledger.blown.all() and self._rounds_left() > kept_for_rate:
-                lower = self.ledger.points[:, 0].min() - np.geomspace(0.1, 2, len(finalists))
-                self._try(proposals.along_rate(lower, finalists[0]))
+        kept_for_rate = (2 if len(self.job.seeds) == 1 else 3) if space.rate else 0
+        if space.rate and near is None:
+            near = self._scan()
+        if near is not None:
+            self._bracket(near)
+        if is_joint or not (is_sparing or near is not None):
+            self._spread(is_joint and self._rounds_left() > kept_for_rate + 3)
+        if self._stage == SCOUTING:
+            self._enter_finalists(kept_for_rate)
         while is_joint and self._rounds_left() > kept_for_rate and not self.ledger.tied.all():
-            self._try(proposals.varied(self.ledger, self.settings_a_round, random))
-        for _ in range(0 if is_joint else MOST_ROUNDS_IF_RUGGED):
+            count = self.settings_a_round
+            many = proposals.varied(self.ledger, CANDIDATES_A_RUN * count, self._random)
+            self._try(surrogate.promising(self.ledger, many, count))
+        for _ in range(0 if is_joint or is_sparing else MOST_ROUNDS_IF_RUGGED):
             if self._rounds_left() > kept_for_rate + 1 and self.ledger.is_rugged:
                 self._try(proposals.between(self.ledger, self.settings_a_round))
         while space.rate and self._rounds_left() > 0 and not self._is_hopeless():
-            closer = proposals.refined(self.ledger, self.settings_a_round)
+            ledger, count = self.ledger, self.settings_a_round
+            is_coarse = is_sparing and len(ledger.line) > 1
+            closer = (proposals.beside if is_coarse else proposals.refined)(ledger, count)
             if closer is None:
                 break
             self._try(closer)
+
+    def _scan(self) -> float | None:
+        """Rates on a log scale, widened while the best is at a border.
+
+        Costly runs are cut short for this, and it gives the rate at which to begin the full ones.
+        That is the lowest that did well, since short runs flatter a high rate.
+        """
+        rate, is_short = self.space.ranges[0], self.effort.is_sparing
+        stage, count = (SHORT, SHORT_RUNS) if is_short else (self._stage, self.width)
+        ends = rate.coordinate(rate.limits) if rate.is_given else self._first_rate() + FIRST_SCAN
+        rates = np.linspace(ends[0], ends[1], count)
+        rates = self._with_given_rate(rates, np.inf, slice(1, -1))
+        for widening in range(MOST_WIDENINGS + 1):
+            self._try(proposals.along_rate(rates, self.space.defaults), stage)
+            ledger, line = self.ledger, self.ledger.line
+            low, high = ledger.points[line[[0, -1]], 0]
+            beyond = np.linspace(0, 6 * 1.5**widening, count + 1)[1:]
+            if rate.is_given or self._rounds_left() <= self.most_rounds / 2:
+                break
+            if ledger.blown.all() or (ledger.peak == 0 and not ledger.tied[line[1]]):
+                rates = low - beyond
+            elif ledger.tied[line[-1]]:
+                rates = high + beyond
+            else:
+                break
+        return float(ledger.points[line[ledger.edges()[1]], 0]) if is_short else None
+
+    def _first_rate(self) -> float:
+        """In decades. For plain descent it is 1 / the curvature, where that is cheap to know."""
+        job = self.job
+        if job.is_noisy or self.effort.is_sparing or not method_of(self.space.template):
+            return USUAL_RATE
+        top = abs(curvature.sharpness(job.objective, job.x0[None])[0])
+        return float(-np.log10(top)) if 0 < top < np.inf else USUAL_RATE
+
+    def _bracket(self, near: float) -> None:
+        """Full runs outwards from this rate, until those at both ends are clearly worse."""
+        space, count = self.space, self.width
+        stride = proposals.STRIDE * min(1, 6 / count)
+        rates = near + stride * (np.arange(count) - (count - 1) // 2)
+        rates = self._with_given_rate(rates, proposals.STRIDE, slice(None))
+        self._try(proposals.along_rate(rates, space.defaults))
+        may_overrun = self._is_follower or self._rounds_given is None
+        for _ in range(MOST_ROUNDS_TO_BRACKET):
+            ledger = self.ledger
+            is_at_end = ledger.peak in (0, len(ledger.line) - 1) and not ledger.close.all()
+            has_room = self._rounds_left() > (0 if is_at_end else self.most_rounds / 2)
+            further = proposals.beyond(ledger, count)
+            if further is None or not (has_room or (is_at_end and may_overrun)):
+                break
+            self._try(further)
+
+    def _with_given_rate(self, rates: np.ndarray, reach: float, free: slice) -> np.ndarray:
+        """An instance's own rate takes the place of the nearest, if that is within reach."""
+        if self.space.given_rate:
+            given = self.space.ranges[0].coordinate(self.space.given_rate)
+            if (distances := np.abs(rates[free] - given)).min() <= reach:
+                rates[free][distances.argmin()] = given
+        return rates
+
+    def _spread(self, has_room: bool) -> None:
+        space = self.space
+        is_thin = self._stage == SCOUTING or self.width < 2 * len(space.ranges)
+        for _ in range(1 + (has_room and is_thin)):
+            best = self.ledger.points[self.ledger.order[0]] if self.ledgers else space.defaults
+            points = proposals.spread(space, best, self.width, self._random)
+            self._try(points if self.ledgers else np.vstack([best, points[1:]]))
+
+    def _enter_finalists(self, kept_for_rate: int) -> None:
+        """The leaders on the first seed run on all, and with them the best at the defaults."""
+        scouts, self._stage = self.ledger, FULL
+        plainest = scouts.order[self.space.oddness(scouts.points)[scouts.order].argmin()]
+        entered = list(dict.fromkeys([plainest, *scouts.ranking]))[: self.settings_a_round]
+        self._try(finalists := scouts.points[entered])
+        while self.space.rate and self.ledger.blown.all() and self._rounds_left() > kept_for_rate:
+            lower = self.ledger.points[:, 0].min() - np.geomspace(0.1, 2, len(finalists))
+            self._try(proposals.along_rate(lower, finalists[0]))
 
     def _confirm(self) -> None:
         """Choose a setting that does as well alone as it did in its round.
@@ -106,93 +210,66 @@ class Search:
         ends. A setting that does not repeat gets its lone result, and the next one is tried.
         """
         ledger = self.ledger
-        while ledger.best not in self._alone and len(self._alone) < MOST_CONFIRMATIONS:
-            ledger = ledger.corrected(ledger.best, Scores.of(self.alone(ledger.best).outcome))
-        chosen = next(int(index) for index in ledger.order if index in self._alone)
-        self.ledgers[False] = dataclasses.replace(ledger, chosen=chosen)
+        with contextlib.suppress(OutOfTimeError):
+            while ledger.best not in self._alone and len(self._alone) < MOST_CONFIRMATIONS:
+                alone = self._run_alone(ledger.best, self.clock)
+                ledger = ledger.corrected(ledger.best, Scores.of(alone.outcome))
+        chosen = next((int(index) for index in ledger.ranking if index in self._alone), None)
+        self.ledgers[FULL] = dataclasses.replace(ledger, chosen=chosen)
 
-    def _scan(self) -> np.ndarray:
-        """Rates on a log scale, widened while the best is at a border. Returns the best point."""
-        rate = self.space.ranges[0]
-        lowest, highest = rate.coordinate(rate.limits)
-        low, high = (
-            (lowest, highest) if rate.is_given else self._first_rate() + np.array(FIRST_SCAN)
-        )
-        rates = np.linspace(low, high, self.width)
-        if self.space.given_rate:
-            given = rate.coordinate(self.space.given_rate)
-            rates[np.clip(np.argmin(np.abs(rates - given)), 1, self.width - 2)] = given
-        for widening in range(MOST_WIDENINGS + 1):
-            self._try(proposals.along_rate(rates, self.space.defaults))
-            ledger, line = self.ledger, self.ledger.line
-            low, high = ledger.points[line[[0, -1]], 0]
-            beyond = np.linspace(0, 6 * 1.5**widening, self.width + 1)[1:]
-            if rate.is_given or self._rounds_left() <= self.most_rounds / 2:
-                break
-            if ledger.blown.all() or (ledger.best == line[0] and not ledger.tied[line[1]]):
-                rates = low - beyond
-            elif ledger.tied[line[-1]]:
-                rates = high + beyond
-            else:
-                break
-        return self._leaders(1)[0]
+    def _run_alone(self, index: int, clock: Clock) -> Run:
+        """A setting's run on the first trial, exactly as `minimize` would take it."""
+        if index not in self._alone:
+            ledger = self.ledger
+            job = self._job(ledger.points[[index]], SCOUTING).single(0)
+            records = {name: getattr(self.job.settings, name) for name in UNRECORDED}
+            if self.is_short:
+                job = job.with_settings(steps=ledger.job.budget)
+            with execute.progress.part(1, 1):
+                self._alone[index] = Run(clock.run(job.with_settings(**records), history=True))
+            self.runs += 1
+        return self._alone[index]
 
-    def _first_rate(self) -> float:
-        """The rate, in decades, whose first step is as long as plain descent's at 1 / curvature.
-
-        That is 1 / curvature for descent itself. Rules such as Adam's rescale the gradient, so
-        the length is measured, by one step at each of many rates.
-        """
-        plain = {"steps": 1, "epochs": None, "target_loss": None, "until": None}
-        points = proposals.along_rate(np.linspace(-30, 15, self.width), self.space.defaults)
-        settings = self.settings.replace(**plain, early_stop=False, executor=None)
-        with execute.progress.part(0, 0):
-            probe = execute.run(self._job(points, True, settings), history=False)
-        job = probe.job
-        top = abs(curvature.sharpness(job.objective, job.x0[None])[0])
-        top = top if 0 < top < np.inf else 1.0
-        with np.errstate(all="ignore"):
-            ends = probe.x.reshape(len(points), -1, len(job.x0))[:, 0]  # From the first start.
-            lengths = np.linalg.norm((ends - job.x0).astype(float), axis=1)
-            shortfalls = np.log10(float(probe.grad_norm[0]) / top / lengths)
-        if not np.isfinite(shortfalls).any():  # No step at all, as when a warm-up begins at 0.
-            return float(np.log10(self.space.given_rate or 1 / top))
-        nearest = np.argmin(np.where(np.isfinite(shortfalls), np.abs(shortfalls), np.inf))
-        return float(points[nearest, 0] + shortfalls[nearest])
-
-    def _try(self, points: np.ndarray) -> None:
-        number = len(self.progress) + 1
-        shares = (number - 1) / self.most_rounds, number / self.most_rounds
-        job = self._job(points, self.scouting, self.settings)
-        with execute.progress.part(min(shares[0], 1), min(shares[1], 1), f"round {number}"):
-            scores = Scores.of(execute.run(job, history=False), len(points))
-        new = Ledger(
-            self.space, job, self.space.snapped(points), scores, np.full(len(points), number)
-        )
-        earlier = self.ledgers.get(self.scouting)
-        ledger = self.ledgers[self.scouting] = earlier.extended(new) if earlier else new
-        self.runs += job.size
-        seconds = time.perf_counter() - self._began
-        score = ledger.shown_scores[ledger.best]
+    def _try(self, points: np.ndarray, stage: str | None = None) -> None:
+        stage, number = stage or self._stage, len(self.progress) + 1
+        job, is_full = self._job(points, stage), stage != SHORT
+        done = (min(n / self.most_rounds, 1) for n in (self._rounds, self._rounds + is_full))
+        with execute.progress.part(*done, f"round {number}"):
+            is_first = not (self.ledgers or self._is_follower)
+            outcome = (self.clock.run_what_fits if is_first else self.clock.run)(job)
+        scores, earlier = Scores.of(outcome, len(points)), self.ledgers.get(stage)
+        rounds = np.full(len(points), number)
+        new = Ledger(self.space, outcome.job, self.space.snapped(points), scores, rounds)
+        ledger = self.ledgers[stage] = earlier.extended(new) if earlier else new
+        self._keep(outcome, len(earlier.points) if earlier else 0)
+        self.runs, self._rounds = self.runs + job.size, self._rounds + is_full
+        score = ledger.shown_scores[ledger.order[0]] if is_full else np.nan
         self.progress.append(
-            {"round": number, "runs": job.size, "score": score, "seconds": seconds}
+            {"round": number, "runs": job.size, "score": score, "seconds": self.clock.spent}
         )
+        if outcome.job.budget < job.budget:
+            raise OutOfTimeError
 
-    def _job(self, points: np.ndarray, first_seed: bool, settings: execute.Settings) -> execute.Job:
-        return execute.Job(
-            self.problem,
-            self.space.template.replace(**self.space.settings(points)),
-            settings,
-            self.starts,
-            self.seeds[:1] if first_seed else self.seeds,
-            paired=True,
-        )
+    def _keep(self, outcome: Outcome, first: int) -> None:
+        """The runs of this round that now lead. Its first setting has this index in the ledger."""
+        leaders, trials = self.ledger.ranking[:RUNS_KEPT].tolist(), self.ledger.scores.loss.shape[1]
+        self._kept = {
+            index: outcome.single((index - first) * trials) if index >= first else self._kept[index]
+            for index in leaders
+            if index >= first or index in self._kept
+        }
 
-    def _leaders(self, count: int) -> np.ndarray:
-        return self.ledger.points[self.ledger.order[:count]]
+    def _job(self, points: np.ndarray, stage: str) -> Job:
+        job, settings = self.job, self.job.settings.replace(**UNRECORDED)
+        if stage == SHORT:
+            steps = max(int(SHORT_SHARE * job.budget), min(job.budget, FEWEST_SHORT_STEPS))
+            settings = settings.replace(steps=steps)
+        optimizer = self.space.template.replace(**self.space.settings(points))
+        seeds = job.seeds if stage == FULL else job.seeds[:1]
+        return Job(job.problem, optimizer, settings, job.starts, seeds, paired=True)
 
     def _rounds_left(self) -> int:
-        return self.most_rounds - len(self.progress)
+        return self.most_rounds - self._rounds
 
     def _is_hopeless(self) -> bool:
         """Whether every rate has been as good as any other, over a scan of them."""

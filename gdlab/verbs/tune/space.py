@@ -73,6 +73,16 @@ class Space:
         """The hyperparameters' values at these coordinates, a row a point."""
         return {axis.name: axis.value(points[:, j]) for j, axis in enumerate(self.ranges)}
 
+    def optimizer(self, point: np.ndarray) -> Optimizer:
+        values = self.settings(point[None])
+        return self.template.replace(**{name: value.item() for name, value in values.items()})
+
+    def oddness(self, points: np.ndarray) -> np.ndarray:
+        """How far each point is from the defaults, in usual ranges. A rate has no default."""
+        widths = np.array([np.ptp(axis.coordinate(axis.usual)) for axis in self.ranges])
+        shares = np.abs(points - self.defaults) / widths
+        return shares[:, bool(self.rate) :].sum(axis=1).round(6)
+
     def snapped(self, points: np.ndarray) -> np.ndarray:
         """The coordinates of the settings that run for these points: rounded, and within limits."""
         columns = [

@@ -1,0 +1,82 @@
+"""Rates for each step, by gradients through the whole run. It suits a run with no noise."""
+
+import contextlib
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gdlab.core.arrays import precision
+from gdlab.execute import Job, progress
+from gdlab.execute.traced_job import TracedJob
+from gdlab.verbs.clock import Clock, OutOfTimeError
+from gdlab.verbs.effort import WORK_OF_ANSWER
+from gdlab.verbs.tune.courses import Learned
+from gdlab.verbs.unroll import unroll
+
+MOST_KNOTS = 32
+RUNS_A_GRADIENT = 4
+FEWEST_GRADIENTS, MOST_GRADIENTS = 30, 600
+WORK_OF_ANY_STEP = 2000
+# Equal rates have equal gradients on a quadratic, so each attempt begins with a tilt, in e-folds.
+TILTS = (-0.5, 0.5)
+WIDEST = 12.0  # In e-folds, from the constant rate.
+DIGITS = 7
+
+
+def learned(job: Job, clock: Clock) -> Learned | None:
+    """A factor on the job's one constant rate. None if the run is too large, or has no gradient."""
+    from scipy.optimize import minimize
+
+    traced = TracedJob(job.single(0))
+    work = RUNS_A_GRADIENT * job.size * job.budget * (traced.step_work + WORK_OF_ANY_STEP)
+    gradients = min(2 * WORK_OF_ANSWER // work, MOST_GRADIENTS * len(TILTS))
+    # The backward pass keeps all that the run computed, so this bounds the memory too.
+    if gradients < FEWEST_GRADIENTS or traced.optimizer.searches or job.budget < 2:
+        return None
+    knots = np.linspace(0, job.budget - 1, min(job.budget, MOST_KNOTS)).round()
+    slope = jax.jit(jax.value_and_grad(_end_loss(job, knots)))
+    seen: list[tuple[float, np.ndarray]] = []
+
+    def height(logs: np.ndarray) -> tuple[float, np.ndarray]:
+        clock.check()
+        progress.report(min(len(seen) / gradients, 1), "learning the rates")
+        value, gradient = (np.asarray(a, float) for a in slope(logs.astype(job.dtype)))
+        if not (np.isfinite(value) and np.isfinite(gradient).all()):
+            return abs(seen[0][0]) + 100 if seen else 0.0, np.zeros_like(logs)
+        seen.append((float(value), logs.copy()))
+        return float(value), gradient
+
+    limits = {"maxfun": gradients // len(TILTS), "ftol": 0, "gtol": 0, "maxcor": MOST_KNOTS}
+    with precision(job.dtype), contextlib.suppress(OutOfTimeError):
+        try:
+            jax.eval_shape(slope, knots.astype(job.dtype))
+        except (TypeError, ValueError, NotImplementedError):  # A loop or a rule with no derivative.
+            return None
+        for tilt in TILTS:
+            first = np.linspace(-tilt, tilt, len(knots)) - abs(tilt)
+            bounds = [(-WIDEST, WIDEST)] * len(knots)
+            minimize(height, first, jac=True, method="L-BFGS-B", bounds=bounds, options=limits)
+    if not seen:
+        return None
+    factors = np.exp(min(seen, key=lambda pair: pair[0])[1])
+    return Learned(tuple(map(int, knots)), tuple(float(f"{f:.{DIGITS}g}") for f in factors))
+
+
+def _end_loss(job: Job, knots: np.ndarray) -> Callable[[jax.Array], jax.Array]:
+    """The mean over the starts, by the factors' logarithms; on a log scale while it is positive."""
+    problem, judge = job.problem, job.validation or job.score
+    tiny = np.finfo(job.dtype).tiny ** 0.5
+
+    def end_loss(logs: jax.Array) -> jax.Array:
+        rule = job.optimizer.times(lambda step: jnp.interp(step, knots, jnp.exp(logs)))
+
+        def from_start(x0: jax.Array) -> jax.Array:
+            end = unroll(problem, rule, job.budget, start=problem.layout.unflatten(x0)).x
+            return judge(problem.layout.flatten(end))
+
+        loss = jax.vmap(from_start)(job.start_table).mean()
+        return jnp.sign(loss) * jnp.log1p(jnp.abs(loss) / tiny)
+
+    return end_loss
