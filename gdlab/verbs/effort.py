@@ -38,7 +38,7 @@ class Effort(NamedTuple):
 
     @property
     def racing_seeds(self) -> int:
-        return 10 if self.affordable >= 10 else 5
+        return 10 if self.width > min(WIDTHS) else 5
 
     def rounds(self, hyperparameters: int) -> int:
         fewest = FEWEST_RUNS_A_HYPERPARAMETER * max(hyperparameters, 1)

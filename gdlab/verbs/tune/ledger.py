@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gdlab.execute import Job
+from gdlab.problems.models import Model
 from gdlab.verbs.scores import Scores, is_random, mean, measure_of, sampling_error
 from gdlab.verbs.tune.space import Space
 
@@ -17,8 +18,10 @@ NEAR_SHARE_OF_FALL = 0.95
 NEAR_STEPS_FACTOR, NEAR_STEPS_MORE = 1.25, 10
 WORST_FIRST = ("diverged", "cycling", "stalled", "unfinished", "stopped", "converged", "reached")
 LUCK_OF_ONE_SEED = 0.01  # The share of a score, or of its fall, that one seed cannot vouch for.
+CLEAR_OF_SLOWEST = 0.6  # Decades above the lowest of many equally good rates.
 LEADERS_FOR_NOISE = 5
-TRUST_IN_ARRIVAL = 3  # A run that converged is no fluke, so it may trail by this many errors.
+# The top score of many flatters itself. These are no flukes, so they may trail by so many errors.
+TRUST_IN_ARRIVAL, TRUST_IN_DEFAULTS = 3, 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,9 +103,11 @@ class Ledger:
     @functools.cached_property
     def close(self) -> np.ndarray:
         """The settings that the evidence cannot separate from the one with the top score."""
+        return self._within(self.error)
+
+    def _within(self, room: np.ndarray | float) -> np.ndarray:
         if not self.error:
             return self.tied
-        room = self.error * np.where(self.scores.arrived.all(axis=1), TRUST_IN_ARRIVAL, 1)
         return self.tied | (self.level <= self.level[self.order[0]] + room) & ~self.blown
 
     @functools.cached_property
@@ -110,16 +115,25 @@ class Ledger:
         """Of the close settings: one that arrives, nearest the defaults, far from the edges."""
         if self.chosen is not None:
             return self.chosen
-        close = self.order[self.close[self.order]]
+        arrives, oddness = self.scores.arrived.all(axis=1), self.space.oddness(self.points)
+        is_plain = (oddness == 0) & (oddness[self.order[0]] > 0)
+        trust = np.select([arrives, is_plain], [TRUST_IN_ARRIVAL, TRUST_IN_DEFAULTS], 1)
+        close = self.order[self._within(trust * self.error)[self.order]]
         if not np.isfinite(self.level[close[0]]):
             return int(close[0])
-        for key in (~self.scores.arrived.all(axis=1), self.space.oddness(self.points), self.steps):
+        for key in (~arrives, oddness, np.where(arrives, self.steps, 0)):
             close = close[key[close] == key[close].min()]
         if not (self.space.rate and self.error):
             return int(close[0])
+        close = close[self.level[close] <= self.level[close].min() + self.error]
         rates = self.points[close, 0]
-        middle = (rates.min() + rates.max()) / 2 - 1e-6  # Of two, the lower.
-        return int(close[np.abs(rates - middle).argmin()])
+        aim = rates.min() + min(np.ptp(rates) / 2, CLEAR_OF_SLOWEST) - 1e-6  # Of two, the lower.
+        return int(close[np.abs(rates - aim).argmin()])
+
+    @property
+    def is_unbeatable(self) -> bool:
+        """Whether a loss that cannot be negative is too near 0 for any gain to count."""
+        return isinstance(self.job.problem, Model) and self.level[self.order[0]] < self.error
 
     @functools.cached_property
     def blown(self) -> np.ndarray:

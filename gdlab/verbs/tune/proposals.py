@@ -95,34 +95,48 @@ def refined(ledger: Ledger, count: int) -> np.ndarray | None:
     return along_rate(np.concatenate(new), ledger.points[ledger.best])
 
 
-def beyond(ledger: Ledger, count: int) -> np.ndarray | None:
+def beyond(ledger: Ledger, count: int, ceiling: float) -> np.ndarray | None:
     """Rates past each end of those tried, unless the runs there are clearly worse than the best."""
     line, rate = ledger.line, ledger.space.ranges[0]
-    rates, limits = ledger.points[line, 0], rate.coordinate(rate.limits)
-    is_open = np.array([ledger.near[line[0]], ledger.near[line[-1]] and not ledger.blown.all()])
-    is_open[0] |= ledger.blown.all()
-    is_open &= np.abs(rates[[0, -1]] - limits) > FINEST_IF_COSTLY
+    rates, (lowest, highest) = ledger.points[line, 0], rate.coordinate(rate.limits)
+    room = np.array([rates[0] - lowest, min(highest, ceiling) - rates[-1]])
+    is_plateau = (
+        bool(ledger.error)
+        and np.ptp(rates[ledger.close[line] | (line == ledger.best)]) > 2 * STRIDE
+    )
+    is_open = ledger.near[line[[0, -1]]] & [True, not is_plateau]
+    is_open = (np.array([True, False]) if ledger.blown.all() else is_open) & (
+        room > FINEST_IF_COSTLY
+    )
     if not is_open.any():
         return None
-    stride = max(STRIDE, np.ptp(rates) / 2 / count)
-    strides = stride * np.arange(1, count // is_open.sum() + 1)
-    new = np.array([rates[0] - strides, rates[-1] + strides])[is_open]
-    return along_rate(new.ravel(), ledger.points[ledger.best])
+    each = count // is_open.sum()
+    strides = np.minimum(max(STRIDE, (len(rates) - 2) * STRIDE / 2 / count), room / (each + 0.5))
+    new = rates[[0, -1], None] + np.outer(strides * [-1, 1], np.arange(1, each + 1))
+    if rate.is_given:  # The limits themselves are worth a run.
+        new[:, -1] = np.where(room < STRIDE * (each + 1), [lowest, highest], new[:, -1])
+    return along_rate(new[is_open].ravel(), ledger.points[ledger.best])
 
 
 def beside(ledger: Ledger, count: int) -> np.ndarray | None:
-    """Rates in the gaps on either side of the top score, while they may hide a real gain."""
+    """Rates on either side of the top score, while the gaps there may hide a real gain."""
     line, peak = ledger.line, ledger.peak
-    rates, gaps = ledger.points[line, 0], np.zeros(len(line) - 1)
-    for other in {max(peak - 1, 0), min(peak + 1, len(line) - 1)} - {peak}:
-        width = abs(rates[other] - rates[peak])
-        is_level = ledger.error and ledger.close[line[other]] and width < STRIDE / 2
-        gaps[min(peak, other)] = 0 if is_level or width < FINEST_IF_COSTLY else width
+    if ledger.is_unbeatable:  # All that is left is to find a rate well clear of the slowest.
+        slowest = ledger.points[line[ledger.close[line]][:2], 0]
+        if len(slowest) < 2 or np.ptp(slowest) < 1.5 * STRIDE:
+            return None
+        return along_rate(_inside(slowest[0], slowest[1], count), ledger.points[ledger.best])
+    rates, gaps = ledger.points[line, 0], np.zeros(2)
+    for side, other in enumerate([peak - 1, peak + 1]):
+        is_tried = 0 <= other < len(line)
+        width = abs(rates[other] - rates[peak]) if is_tried else STRIDE / len(line)
+        is_level = is_tried and ledger.error and ledger.close[line[other]] and width < 0.6 * STRIDE
+        gaps[side] = 0 if is_level or width < FINEST_IF_COSTLY else min(width, 2 * STRIDE)
     if not gaps.any():
         return None
-    shares = _dealt(gaps, count)
-    new = [_inside(rates[gap], rates[gap + 1], share) for gap, share in enumerate(shares)]
-    return along_rate(np.concatenate(new), ledger.points[ledger.best])
+    sides = zip(gaps * [-1, 1], _dealt(gaps**0.5, count), strict=True)
+    new = np.concatenate([_inside(0, gap, share) for gap, share in sides])
+    return along_rate(rates[peak] + new, ledger.points[ledger.best])
 
 
 def _box(space: Space, best: np.ndarray) -> np.ndarray:

@@ -24,6 +24,7 @@ SHORT_RUNS, SHORT_SHARE, FEWEST_SHORT_STEPS = 8, 1 / 16, 5
 MOST_ROUNDS_TO_BRACKET = 6
 MOST_ROUNDS_IF_RUGGED = 3
 CANDIDATES_A_RUN = 12
+FRUITLESS_RUNS = 5  # For each hyperparameter, with no gain beyond luck.
 MOST_CONFIRMATIONS = 5
 RUNS_KEPT = 3
 UNRECORDED = {"record_every": None, "record_path": False, "sharpness": False, "leaf_norms": False}
@@ -107,22 +108,36 @@ class Search:
             near = self._scan()
         if near is not None:
             self._bracket(near)
-        if is_joint or not (is_sparing or near is not None):
+            if is_joint and self._rounds_left() > kept_for_rate + 3:  # Be fair to the defaults.
+                self._refine_rate(rounds=1)
+        if (is_joint or near is None) and not (self.ledgers and self.ledger.is_unbeatable):
             self._spread(is_joint and self._rounds_left() > kept_for_rate + 3)
         if self._stage == SCOUTING:
             self._enter_finalists(kept_for_rate)
-        while is_joint and self._rounds_left() > kept_for_rate and not self.ledger.tied.all():
+        while is_joint and self._rounds_left() > kept_for_rate and self._may_gain():
             count = self.settings_a_round
             many = proposals.varied(self.ledger, CANDIDATES_A_RUN * count, self._random)
             self._try(surrogate.promising(self.ledger, many, count))
         for _ in range(0 if is_joint or is_sparing else MOST_ROUNDS_IF_RUGGED):
             if self._rounds_left() > kept_for_rate + 1 and self.ledger.is_rugged:
                 self._try(proposals.between(self.ledger, self.settings_a_round))
-        while space.rate and self._rounds_left() > 0 and not self._is_hopeless():
-            ledger, count = self.ledger, self.settings_a_round
-            is_coarse = is_sparing and len(ledger.line) > 1
-            closer = (proposals.beside if is_coarse else proposals.refined)(ledger, count)
-            if closer is None:
+        if space.rate:
+            self._refine_rate(self._rounds_left())
+
+    def _may_gain(self) -> bool:
+        """Whether a search over several hyperparameters is still worth its runs."""
+        ledger = self.ledger
+        if ledger.tied.all() or ledger.is_unbeatable:
+            return False
+        since = np.sum(ledger.rounds > ledger.rounds[ledger.close].min())
+        is_stale = ledger.error and since >= FRUITLESS_RUNS * len(self.space.ranges)
+        return not (is_stale and self.effort.is_sparing)
+
+    def _refine_rate(self, rounds: int) -> None:
+        propose = proposals.beside if self.effort.is_sparing else proposals.refined
+        for _ in range(rounds):
+            closer = propose(self.ledger, self.settings_a_round)
+            if closer is None or self._is_hopeless():
                 break
             self._try(closer)
 
@@ -165,6 +180,8 @@ class Search:
         space, count = self.space, self.width
         stride = proposals.STRIDE * min(1, 6 / count)
         rates = near + stride * (np.arange(count) - (count - 1) // 2)
+        if SHORT in self.ledgers:  # In the whole budget, this rate gets as far as `near` did.
+            rates[0 if count > 2 else 1] = near + np.log10(SHORT_SHARE)
         rates = self._with_given_rate(rates, proposals.STRIDE, slice(None))
         self._try(proposals.along_rate(rates, space.defaults))
         may_overrun = self._is_follower or self._rounds_given is None
@@ -172,10 +189,16 @@ class Search:
             ledger = self.ledger
             is_at_end = ledger.peak in (0, len(ledger.line) - 1) and not ledger.close.all()
             has_room = self._rounds_left() > (0 if is_at_end else self.most_rounds / 2)
-            further = proposals.beyond(ledger, count)
+            further = proposals.beyond(ledger, count, self._ceiling())
             if further is None or not (has_room or (is_at_end and may_overrun)):
                 break
             self._try(further)
+
+    def _ceiling(self) -> float:
+        """The lowest rate at which a short run was already hopeless."""
+        short = self.ledgers.get(SHORT)
+        blown = short.edges()[-1] if short and not short.blown.all() else None
+        return np.inf if short is None or blown is None else short.points[short.line[blown], 0]
 
     def _with_given_rate(self, rates: np.ndarray, reach: float, free: slice) -> np.ndarray:
         """An instance's own rate takes the place of the nearest, if that is within reach."""
