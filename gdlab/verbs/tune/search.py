@@ -115,9 +115,10 @@ class Search:
         if self._stage == SCOUTING:
             self._enter_finalists(kept_for_rate)
         while is_joint and self._rounds_left() > kept_for_rate and self._may_gain():
-            count = self.settings_a_round
-            many = proposals.varied(self.ledger, CANDIDATES_A_RUN * count, self._random)
-            self._try(surrogate.promising(self.ledger, many, count))
+            ledger, many = self.ledger, CANDIDATES_A_RUN * self.settings_a_round
+            nearby = proposals.varied(ledger, many, self._random)
+            afar = proposals.spread(space, ledger.points[ledger.order[0]], many // 2, self._random)
+            self._try(surrogate.promising(ledger, np.vstack([nearby, afar]), self.settings_a_round))
         for _ in range(0 if is_joint or is_sparing else MOST_ROUNDS_IF_RUGGED):
             if self._rounds_left() > kept_for_rate + 1 and self.ledger.is_rugged:
                 self._try(proposals.between(self.ledger, self.settings_a_round))
