@@ -18,17 +18,21 @@ SCHEDULE_POINTS = 400
 
 
 def figures(tuning: Tuning) -> dict[str, Draw]:
-    own = {"schedule": _schedule} if tuning.schedules is not None else {}
+    return of_settings(tuning) | runs.figures(tuning.least_bad)
+
+
+def of_settings(tuning: Tuning) -> dict[str, Draw]:
+    """These use documented attributes alone, so a saved tuning has them too."""
+    own = {"schedule": _schedule} if getattr(tuning, "schedules", None) is not None else {}
     own |= {"rates": _rates} if _tuned(tuning) else {}
-    drawings: dict[str, Draw] = {kind: functools.partial(f, tuning) for kind, f in own.items()}
-    return drawings | runs.figures(tuning.least_bad)
+    return {kind: functools.partial(draw, tuning) for kind, draw in own.items()}
 
 
 def _schedule(tuning: Tuning, ax: Axes, label: str | None) -> Axes:
     """The rate at each step, beside the best constant one."""
     run, tried = tuning.least_bad, tuning.schedules
     assert tried is not None and run.optimizer.lr_scale is not None
-    steps = np.unique(np.linspace(0, run.job.budget - 1, SCHEDULE_POINTS).round())
+    steps = np.unique(np.linspace(0, max(run.steps - 1, 1), SCHEDULE_POINTS).round())
     rates = tried.lr[0] * np.asarray(run.optimizer.lr_scale(steps), float)
     lines = [Curve(steps, rates, label or tried.schedule[0], repr(run.optimizer))]
     for rate in tried.lr[1:][tried.schedule == "constant"]:
