@@ -19,6 +19,7 @@ from gdlab.cli.options import (
     Prediction,
     RunOptions,
     Saving,
+    Searching,
     Source,
     Steps,
     TableOptions,
@@ -33,8 +34,8 @@ VERBS: dict[str, tuple[str, tuple[type, ...]]] = {
     "sweep": ("Run a grid of rates, other settings, starts and seeds.", (Method, RunOptions, Many)),
     "fit": ("Fit a model to a table.", (Method, RunOptions, New)),
     "explain": ("Find the curvature, the edge of stability and the fastest rate.", (Curvature,)),
-    "tune": ("Find an optimizer's best setting.", (Method, RunOptions, Many)),
-    "compare": ("Race optimizers, each one tuned first.", (Method, RunOptions, Many)),
+    "tune": ("Find an optimizer's best setting.", (Method, RunOptions, Many, Searching)),
+    "compare": ("Race optimizers, each one tuned first.", (Method, RunOptions, Many, Searching)),
     "predict": ("Predict the rows of a table with a saved fit.", (Prediction,)),
 }
 

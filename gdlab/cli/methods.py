@@ -158,10 +158,17 @@ def _settings(command: Command) -> dict[str, Any]:
     return settings | ({"lr_scale": scale} if scale else {})
 
 
+def is_schedule_tuned(command: Command) -> bool:
+    return (command[Method].schedule or "").casefold() == "tuned"
+
+
 def _rate_scale(command: Command) -> Callable[[Any], Any] | None:
     """The factor on the rate, by step, from --schedule and --warmup."""
     method, decay = command[Method], None
-    if method.schedule is not None:
+    if is_schedule_tuned(command):
+        if command.verb not in ("tune", "compare"):
+            raise InputError("--schedule tuned is for tune and compare, which search for one.")
+    elif method.schedule is not None:
         decay = Decay(method.schedule.casefold(), keywords.budget(command))
     if not method.warmup:
         return decay

@@ -110,7 +110,8 @@ class Method:
         int | None, option("Optimizer", "N", "Raise the rate evenly over the first N steps")
     ] = None
     schedule: Annotated[
-        Text, option("Optimizer", "SHAPE", "Let the rate decay: cosine, linear, step or inverse")
+        Text,
+        option("Optimizer", "SHAPE", "Let the rate decay: cosine, linear, step, inverse; or tuned"),
     ] = None
 
 
@@ -137,6 +138,16 @@ class Many:
 
     seeds: Annotated[Text, option("Run", "N", "How many seeds, or a list of them")] = None
     scheduler: Annotated[Text, option("Run", "ADDRESS", "Run on this Dask cluster")] = None
+
+
+@dataclass(frozen=True)
+class Searching:
+    """What only `tune` and `compare` take."""
+
+    seconds: Annotated[float | None, option("Run", "X", "Stop by then, with the best so far")] = (
+        None
+    )
+    rounds: Annotated[int | None, option("Run", "N", "The most sweeps in a tuning")] = None
 
 
 @dataclass(frozen=True)
@@ -241,7 +252,19 @@ class Command:
         return shlex.join(words)
 
 
-GROUPS = (Source, TableOptions, Method, RunOptions, Many, Steps, New, Curvature, Output, Saving)
+GROUPS = (
+    Source,
+    TableOptions,
+    Method,
+    RunOptions,
+    Many,
+    Searching,
+    Steps,
+    New,
+    Curvature,
+    Output,
+    Saving,
+)
 
 
 def names_in(group: type) -> list[str]:

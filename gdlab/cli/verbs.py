@@ -9,7 +9,7 @@ import pandas as pd
 
 import gdlab as gd
 from gdlab.cli import cluster, keywords, methods, output, sources, terminal, values
-from gdlab.cli.options import Command, Curvature, Many, New, Source, Steps
+from gdlab.cli.options import Command, Curvature, Many, New, Searching, Source, Steps, TableOptions
 from gdlab.cli.output import Answer
 from gdlab.cli.points import only_point, points
 from gdlab.cli.serialize import with_flat_columns
@@ -99,18 +99,25 @@ def explain(command: Command) -> Answer:
 def tune(command: Command) -> Answer:
     chosen = methods.choice(command) or methods.PLAIN_DESCENT
     with _many_runs(command) as (problem, how):
-        tuning = gd.tune(problem, chosen.to_tune(), **how)
+        tuning = gd.tune(problem, chosen.to_tune(), **how, **_searching(command, problem))
     return Answer(tuning, tuning.table)
 
 
 def compare(command: Command) -> Answer:
     rivals = [rival.to_race() for rival in methods.rivals(command)]
     with _many_runs(command) as (problem, how):
-        comparison = gd.compare(problem, rivals, **how)
+        comparison = gd.compare(problem, rivals, **how, **_searching(command, problem))
     return Answer(comparison, comparison.table)
 
 
 VERBS = {verb.__name__: verb for verb in (minimize, sweep, fit, explain, tune, compare)}
+
+
+def _searching(command: Command, problem: Problem) -> dict[str, Any]:
+    """The table has been split already, so of --holdout only a 0 is left to say."""
+    holdout = None if problem.validation else command[TableOptions].holdout
+    schedule = methods.is_schedule_tuned(command)
+    return command.given(Searching) | {"holdout": holdout, "schedule": schedule}
 
 
 def _estimates(model: gd.Fit) -> pd.DataFrame:

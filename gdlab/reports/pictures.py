@@ -11,7 +11,17 @@ from gdlab.verbs.run import Run
 from gdlab.views.files import Draw
 
 # These hold what is already known. The rest take runs again, so a slow problem goes without.
-FREE_KINDS = {"fit", "spectrum", "steps", "final_loss", "map", "basins", "rates", "race"}
+FREE_KINDS = {
+    "fit",
+    "spectrum",
+    "steps",
+    "final_loss",
+    "map",
+    "basins",
+    "rates",
+    "race",
+    "schedule",
+}
 RECORDED_KINDS = {"loss", "path", "gradient"}
 MOST_REPLAY_WORK = 3e8  # Steps, times the numbers computed for one loss.
 

@@ -14,6 +14,7 @@ from gdlab.optimizers.schedules import Decay, product
 from gdlab.saving.archive import FAULTS, Document
 from gdlab.tracing import trace
 from gdlab.verbs.defaults import _decay
+from gdlab.verbs.tune.courses import Learned, Shape
 
 Schedule = Callable[[Any], Any]
 
@@ -55,6 +56,8 @@ def _makers() -> dict[str, Callable[..., Schedule]]:
         "default_decay": _decay,
         "warmup": warmup,
         "product": product,
+        "shape": Shape,
+        "learned": Learned,
     }
     return own | {f"optax.{name}": getattr(optax, name) for name in FROM_OPTAX}
 
