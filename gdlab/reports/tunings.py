@@ -8,11 +8,13 @@ from matplotlib.axes import Axes
 from gdlab.reports import runs
 from gdlab.reports.sweeps import axis_name
 from gdlab.verbs.tune import Tuning
-from gdlab.views import settings
+from gdlab.views import curves, settings
+from gdlab.views.curves import Curve
 from gdlab.views.files import Draw
 from gdlab.views.settings import Response
 
 FARTHEST_FAILURE = 5
+SCHEDULE_POINTS = 400
 
 
 def figures(tuning: Tuning) -> dict[str, Draw]:
@@ -21,7 +23,23 @@ def figures(tuning: Tuning) -> dict[str, Draw]:
 
 def of_settings(tuning: Tuning) -> dict[str, Draw]:
     """These use documented attributes alone, so a saved tuning has them too."""
-    return {"rates": functools.partial(_rates, tuning)} if _tuned(tuning) else {}
+    own = {"schedule": _schedule} if getattr(tuning, "schedules", None) is not None else {}
+    own |= {"rates": _rates} if _tuned(tuning) else {}
+    return {kind: functools.partial(draw, tuning) for kind, draw in own.items()}
+
+
+def _schedule(tuning: Tuning, ax: Axes, label: str | None) -> Axes:
+    """The rate at each step, beside the best constant one."""
+    run, tried = tuning.least_bad, tuning.schedules
+    assert tried is not None and run.optimizer.lr_scale is not None
+    steps = np.unique(np.linspace(0, max(run.steps - 1, 1), SCHEDULE_POINTS).round())
+    rates = tried.lr[0] * np.asarray(run.optimizer.lr_scale(steps), float)
+    lines = [Curve(steps, rates, label or tried.schedule[0], repr(run.optimizer))]
+    for rate in tried.lr[1:][tried.schedule == "constant"]:
+        lines.append(Curve(steps[[0, -1]], np.full(2, rate), "the best constant rate", dashed=True))
+    is_log = bool(rates.min() > 0 and rates.max() > 30 * rates.min())
+    title = f"{tuning.problem.name}: the tuned schedule"
+    return curves.by_step(ax, lines, title, "learning rate", log=is_log)
 
 
 def _tuned(tuning: Tuning) -> list[str]:
@@ -30,7 +48,7 @@ def _tuned(tuning: Tuning) -> list[str]:
 
 def _rates(tuning: Tuning, ax: Axes, label: str | None) -> Axes:
     """A line through the best setting, and points for the settings that differ in more ways."""
-    table, (name, *others) = tuning.table, _tuned(tuning)
+    table, (name, *others) = tuning.table[tuning.table.status != "dropped"], _tuned(tuning)
     status, optimizer = table["status"].to_numpy(str), tuning.least_bad.optimizer
     by_steps = tuning.best is not None and status[0] in ("converged", "reached")
     by_steps &= tuning.measure != "validation_loss"

@@ -11,6 +11,7 @@ PARENT_ODDS = 0.6  # Each setting is this much less likely to be varied than the
 # Decades of rate that are not worth splitting: beside the best, and at an edge.
 FINEST_AT_BEST, FINEST_AT_EDGE = 0.001, 0.004
 FARTHEST_REACH = 3.0
+STRIDE, FINEST_IF_COSTLY = 0.5, 0.02  # Decades between costly runs: at first, and at last.
 
 
 def along_rate(rates: np.ndarray, point: np.ndarray) -> np.ndarray:
@@ -73,7 +74,7 @@ def refined(ledger: Ledger, count: int) -> np.ndarray | None:
     ends = np.r_[
         max(lowest, rates[0] - FARTHEST_REACH), rates, min(highest, rates[-1] + FARTHEST_REACH)
     ]
-    best, low, high, blown = ledger.edges()
+    best, (_, low, high, blown) = ledger.peak, ledger.edges()
     finest = np.full(len(rates) + 1, np.inf)
     finest[[low, high + 1]] = FINEST_AT_EDGE
     if blown is not None or rates[-1] < rates[best] + FARTHEST_REACH - 0.01:
@@ -92,6 +93,50 @@ def refined(ledger: Ledger, count: int) -> np.ndarray | None:
         else:
             new.append(_inside(below, above, share))
     return along_rate(np.concatenate(new), ledger.points[ledger.best])
+
+
+def beyond(ledger: Ledger, count: int, ceiling: float) -> np.ndarray | None:
+    """Rates past each end of those tried, unless the runs there are clearly worse than the best."""
+    line, rate = ledger.line, ledger.space.ranges[0]
+    rates, (lowest, highest) = ledger.points[line, 0], rate.coordinate(rate.limits)
+    room = np.array([rates[0] - lowest, min(highest, ceiling) - rates[-1]])
+    is_plateau = (
+        bool(ledger.error)
+        and np.ptp(rates[ledger.close[line] | (line == ledger.best)]) > 2 * STRIDE
+    )
+    is_open = ledger.near[line[[0, -1]]] & [True, not is_plateau]
+    is_open = (np.array([True, False]) if ledger.blown.all() else is_open) & (
+        room > FINEST_IF_COSTLY
+    )
+    if not is_open.any():
+        return None
+    each = count // is_open.sum()
+    strides = np.minimum(max(STRIDE, (len(rates) - 2) * STRIDE / 2 / count), room / (each + 0.5))
+    new = rates[[0, -1], None] + np.outer(strides * [-1, 1], np.arange(1, each + 1))
+    if rate.is_given:  # The limits themselves are worth a run.
+        new[:, -1] = np.where(room < STRIDE * (each + 1), [lowest, highest], new[:, -1])
+    return along_rate(new[is_open].ravel(), ledger.points[ledger.best])
+
+
+def beside(ledger: Ledger, count: int) -> np.ndarray | None:
+    """Rates on either side of the top score, while the gaps there may hide a real gain."""
+    line, peak = ledger.line, ledger.peak
+    if ledger.is_unbeatable:  # All that is left is to find a rate well clear of the slowest.
+        slowest = ledger.points[line[ledger.close[line]][:2], 0]
+        if len(slowest) < 2 or np.ptp(slowest) < 1.5 * STRIDE:
+            return None
+        return along_rate(_inside(slowest[0], slowest[1], count), ledger.points[ledger.best])
+    rates, gaps = ledger.points[line, 0], np.zeros(2)
+    for side, other in enumerate([peak - 1, peak + 1]):
+        is_tried = 0 <= other < len(line)
+        width = abs(rates[other] - rates[peak]) if is_tried else STRIDE / len(line)
+        is_level = is_tried and ledger.error and ledger.close[line[other]] and width < 0.6 * STRIDE
+        gaps[side] = 0 if is_level or width < FINEST_IF_COSTLY else min(width, 2 * STRIDE)
+    if not gaps.any():
+        return None
+    sides = zip(gaps * [-1, 1], _dealt(gaps**0.5, count), strict=True)
+    new = np.concatenate([_inside(0, gap, share) for gap, share in sides])
+    return along_rate(rates[peak] + new, ledger.points[ledger.best])
 
 
 def _box(space: Space, best: np.ndarray) -> np.ndarray:
