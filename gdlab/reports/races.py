@@ -8,7 +8,6 @@ from matplotlib.axes import Axes
 
 from gdlab.execute import Status
 from gdlab.reports import runs
-from gdlab.verbs import history
 from gdlab.verbs.compare import Comparison
 from gdlab.verbs.sweep import Sweep
 from gdlab.views import curves
@@ -30,7 +29,10 @@ def _race(comparison: Comparison, ax: Axes, label: str | None) -> Axes:
     sweeps, title = comparison.sweeps, label or comparison.problem.name
     if (most := max(map(len, sweeps.values()))) > 1:
         title += f": median and range of {most:,} runs"
-    lines = [_typical(name, sweep) for name, sweep in sweeps.items()]
+    lines = [
+        _typical(name, sweep, comparison.curves[comparison.curves["optimizer"] == name])
+        for name, sweep in sweeps.items()
+    ]
     return curves.by_step(ax, lines, title, runs.loss_label([s.job for s in sweeps.values()]))
 
 
@@ -41,8 +43,8 @@ def spread(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     return table.index.to_numpy(), np.quantile(losses, [0, 0.5, 1], axis=1, method="nearest")
 
 
-def _typical(name: str, sweep: Sweep) -> Curve:
-    steps, (low, middle, high) = spread(history.of_sweep(sweep.outcome))
+def _typical(name: str, sweep: Sweep, rows: pd.DataFrame) -> Curve:
+    steps, (low, middle, high) = spread(rows)
     diverged = sweep.outcome.codes == Status.DIVERGED.code
     if diverged.any():
         name += ": diverged" if diverged.all() else f": {diverged.sum()} diverged"
