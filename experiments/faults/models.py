@@ -1,5 +1,7 @@
 """Three models that the probes were developed on. Each spells its faults in its own way."""
 
+import itertools
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -25,7 +27,7 @@ def layers(*sizes: int, times: float = 1, bias: float = 0) -> list[dict[str, np.
             "w": (times * random.normal(size=(m, n)) * np.sqrt(2 / m)).astype("float32"),
             "b": np.full(n, bias, "float32"),
         }
-        for m, n in zip(sizes, sizes[1:], strict=False)
+        for m, n in itertools.pairwise(sizes)
     ]
 
 

@@ -89,12 +89,13 @@ def plant(model: Callable[[str], Setup], fault: str) -> Setup:
         case "shuffled labels":
             return setup.with_array(0, random.permutation(inputs))
         case "few noisy rows":
-            is_noisy = random.random(len(labels)) < 0.3
+            is_noisy = random.random(len(labels)) < 0.4
             is_noisy[: setup.held_out] = False
             labels = labels.copy()
             labels[is_noisy] = random.permutation(labels)[is_noisy]
             noisy = setup.with_array(1, labels)
-            return noisy.but(data=tuple(array[: setup.held_out + 200] for array in noisy.data))
+            few = tuple(array[: setup.held_out + 200] for array in noisy.data)
+            return noisy.but(data=few, steps=3 * setup.steps)
         case "uphill":
             return setup.but(optimizer=optax.chain(optax.scale_by_adam(), optax.scale(lr)))
         case "schedule ends":

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 import gdlab
-from gdlab.cli import terminal
+from gdlab.cli import check, terminal
 from gdlab.cli.options import (
     Command,
     Curvature,
@@ -36,6 +36,10 @@ VERBS: dict[str, tuple[str, tuple[type, ...]]] = {
     "explain": ("Find the curvature, the edge of stability and the fastest rate.", (Curvature,)),
     "tune": ("Find an optimizer's best setting.", (Method, RunOptions, Many, Searching)),
     "compare": ("Race optimizers, each one tuned first.", (Method, RunOptions, Many, Searching)),
+    "check": (
+        "Look for faults in a loss, its data and its model. Exits with 1 on a finding.",
+        (Source, check.Checking, TableOptions),
+    ),
     "predict": ("Predict the rows of a table with a saved fit.", (Prediction,)),
 }
 
@@ -60,7 +64,7 @@ def _program(verbs: list[str]) -> Any:
     )
     for verb in verbs:
         text, groups = VERBS[verb]
-        if verb != "predict":
+        if verb not in ("check", "predict"):
             groups = (Source, *groups, TableOptions, Output, *[Saving] * (RunOptions in groups))
         app.command(verb, help=text)(_entry(verb, groups))
     return typer.main.get_command(app)
@@ -92,6 +96,8 @@ def _entry(verb: str, groups: Sequence[type]) -> Callable[..., None]:
 
             if verb == "predict":
                 status = predict.perform(Prediction(**options))
+            elif verb == "check":
+                status = check.perform(Command.of(verb, options))
             else:
                 status = verbs.perform(Command.of(verb, options))
         except InputError as error:

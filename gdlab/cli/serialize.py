@@ -36,6 +36,8 @@ def plain(value: Any) -> Any:
         return plain(with_labels(with_flat_columns(value)).to_dict("records"))
     if isinstance(value, pd.Series | Mapping):
         return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        return plain(value._asdict())
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     if isinstance(value, Result):

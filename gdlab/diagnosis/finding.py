@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import NamedTuple
 
 from gdlab.diagnosis.changes import Changes
 from gdlab.diagnosis.trials import Trial
@@ -48,8 +49,7 @@ class Finding:
     remedies: Iterable[Changes] = ()
 
 
-@dataclass(frozen=True)
-class Fault:
+class Fault(NamedTuple):
     """A finding as a result keeps it."""
 
     cause: Cause

@@ -113,10 +113,10 @@ def _dead(subject: Subject, tape: Tape, when: str = "") -> Finding | None:
                 f"{'no' if blocked == 1 else 'next to no'} gradient: {when}{blocked:.0%} of the "
                 f"values{gate.at} pass none back."
             )
-            if is_silent and all(tape[source].max() < np.inf for source in sources):
+            if is_silent and (mean := tape[sources[0]].mean()) < 0:
                 what += (
-                    f" Those units are dead: their inputs average {number(tape[sources[0]].mean(), 2)}."
-                    " Start the biases at 0, or use an activation that leaks."
+                    f" Those units are dead: their inputs average {number(mean, 2)}. Start the "
+                    "biases at 0, or use an activation that leaks."
                 )
             return _fault(subject, sorted(gate.leaves), what)
     if starving:

@@ -56,8 +56,9 @@ def overfitting(case: Case) -> Finding | None:
         return None
     reason = (
         f"the model overfits: the validation loss was {number(curve.min(), 3)} at step {step:,}, "
-        f"and rose to {number(last, 3)} while the training loss fell to {number(case.run.loss, 3)}. "
-        "Stop there, as patience= does, or add rows, dropout or weight decay."
+        f"and rose to {number(last, 3)} while the training loss fell to "
+        f"{number(case.run.loss, 3)}. Stop there, as patience= does, or add rows, dropout or "
+        "weight decay."
     )
     return Finding(Cause.OVERFITTING, reason, fix, where=f"step {step}")
 

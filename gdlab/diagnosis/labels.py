@@ -66,9 +66,9 @@ def _lookup(node: Node, tape: Tape) -> tuple[Node | None, int]:
     if node.operation == "eq" and node.shape:
         for index, options in (node.inputs, node.inputs[::-1]):
             is_a_count = any(each.operation == "iota" for each in upstream([options]))
-            if is_a_count and not options.arrays and options in tape and index.shape[-1:] == (1,):
-                if np.array_equal(np.unique(tape[options]), np.arange(node.shape[-1])):
-                    return index, node.shape[-1]
+            is_a_count &= not options.arrays and options in tape and index.shape[-1:] == (1,)
+            if is_a_count and np.array_equal(np.unique(tape[options]), np.arange(node.shape[-1])):
+                return index, node.shape[-1]
     return None, 0
 
 
@@ -119,11 +119,12 @@ def one_class(subject: Subject) -> Finding | None:
         return Finding(Cause.BAD_LABELS, reason, where=name)
     is_zero = np.ravel(jax.tree.leaves(subject.rows)[array] == 0)
     has_one_output = all(np.prod(node.shape) == len(is_zero) for node in anatomy.outputs)
-    if has_one_output and is_zero.any() and np.unique(labels).tolist() == [0, 1]:
-        if np.array_equal(is_zero, idle_rows(subject, subject.with_outputs(0))):
-            reason = (
-                f"the rows where {name} is 0 get no gradient, so the model sees only one class. "
-                "A loss that multiplies by the label, as a hinge does, needs -1 and 1."
-            )
-            return Finding(Cause.BAD_LABELS, reason, where=name)
-    return None
+    if not (has_one_output and is_zero.any() and np.unique(labels).tolist() == [0, 1]):
+        return None
+    if not np.array_equal(is_zero, idle_rows(subject, subject.with_outputs(0))):
+        return None
+    reason = (
+        f"the rows where {name} is 0 get no gradient, so the model sees only one class. A loss "
+        "that multiplies by the label, as a hinge does, needs -1 and 1."
+    )
+    return Finding(Cause.BAD_LABELS, reason, where=name)

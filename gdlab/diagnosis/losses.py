@@ -164,19 +164,20 @@ def out_of_reach(subject: Subject) -> Finding | None:
             side = side if side and low > -HARD_PUSH / 2 else f"above {number(high, 2)}"
             reason = (
                 f"the prediction{prediction.at} cannot go {side}, but the targets run from "
-                f"{number(wanted.min(), 3)} to {number(wanted.max(), 3)}, and {is_beyond.mean():.0%} "
-                "of them are out of reach. Leave the last layer without an activation."
+                f"{number(wanted.min(), 3)} to {number(wanted.max(), 3)}, and "
+                f"{is_beyond.mean():.0%} of them are out of reach. Leave the last layer without an "
+                "activation."
             )
             return _fault(reason, prediction)
     return None
 
 
 def _is_a_wall(subject: Subject, node: Node, end: float, side: int) -> bool:
-    """Whether outputs that are ten times as large take the node no further."""
+    """Whether outputs that are twice as large take the node no further."""
     if abs(end) > HARD_PUSH / 2:
         return False
     tape = subject.pushed_tape
-    further = subject.record(outputs={n: 10 * tape[n] for n in subject.anatomy.outputs})[node]
+    further = subject.record(outputs={n: 2 * tape[n] for n in subject.anatomy.outputs})[node]
     return bool(np.max(side * further) <= side * end + UNCHANGED)
 
 

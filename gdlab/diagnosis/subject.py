@@ -25,7 +25,7 @@ ROWS_ON_TAPE = (61, 59, 53, 47, 43, 41, 37, 31, 29, 23, 19, 17, 13, 11, 7)
 NUMBERS_ON_TAPE, MOST_NUMBERS_ON_TAPE = 2e6, 2e8  # Every value is held in memory at once.
 ROWS_SURVEYED, BATCHES_TRIED = 4096, 32
 WAKING_STEPS, WAKING_SIZE = 3, 0.05
-HARD_PUSH = 100
+HARD_PUSH = 30  # Its exponential is still a float32.
 
 Evidence = TypeVar("Evidence")
 

@@ -160,9 +160,12 @@ def spike_in_the_rate(case: Case) -> Finding | None:
     if not len(spiking) or len(spiking) > CALM_STEPS // 3:
         return None
     step, seen = int(spiking[0]), ""
-    losses = case.history[step - CALM_STEPS : step + CALM_STEPS] if len(case.history) else None
-    if losses is not None and len(losses.loc[step:]):
-        seen = f", and the loss jumps from {number(losses.loc[:step].median(), 3)} to {number(losses.loc[step:].max(), 3)}"
+    calm, wild = (
+        case.history.loc[step - CALM_STEPS : step],
+        case.history.loc[step : step + CALM_STEPS],
+    )
+    if len(calm) and len(wild):
+        seen = f", and the loss jumps from {number(calm.median(), 3)} to {number(wild.max(), 3)}"
     reason = (
         f"the rate spikes at step {step:,}: for {len(spiking)} steps the updates are "
         f"{number(times[step], 2)} times as long as before and after{seen}. Mend the schedule."

@@ -56,7 +56,7 @@ def check(
         dtype: "float32" or "float64" for every leaf. By default each keeps its own type.
 
     Returns:
-        A `Check`: whether it `passed`, and its `findings`, each with `cause`, `message` and `where`.
+        A `Check`: whether it `passed`, and `findings` with a `cause`, `message` and `where`.
 
     >>> check(problems.sales()).passed
     """
