@@ -23,7 +23,7 @@ class Validator:
     """It looks at a share's runs at every multiple of `every` steps, and where they end."""
 
     def __init__(self, job: Job, start: Runs, keeps_table: bool) -> None:
-        self.job, self.every, count = job, _steps_between_looks(job), len(start.x)
+        self.job, self.every, count = job, steps_between_looks(job), len(start.x)
         self.best = jax.tree.map(np.array, start) if job.settings.patience else None
         self._least, self._last_look = np.full(count, np.inf), np.full(count, -1)
         self._tables: list[pd.DataFrame] | None = [] if keeps_table else None
@@ -69,7 +69,7 @@ class Validator:
         return pd.concat(self._tables, ignore_index=True) if self._tables else None
 
 
-def _steps_between_looks(job: Job) -> int:
+def steps_between_looks(job: Job) -> int:
     settings = job.settings
     if given := settings.validate_every or settings.record_every:
         return given

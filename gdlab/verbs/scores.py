@@ -1,4 +1,7 @@
-"""How `tune` and `compare` judge runs. Arrays have a row a setting and a column a trial."""
+"""How `tune` and `compare` judge runs. Arrays have a row a setting and a column a trial.
+
+Where there are many rows, every figure is on a fixed sample of them.
+"""
 
 import dataclasses
 from collections.abc import Sequence
@@ -10,7 +13,7 @@ import numpy as np
 from gdlab.core.arrays import count_rows
 from gdlab.errors import InputError
 from gdlab.execute import Job, Outcome, Settings, Status
-from gdlab.execute.score import losses
+from gdlab.execute.score import losses, metrics
 from gdlab.problems import Problem
 from gdlab.problems.models import Model, Network
 from gdlab.verbs.fit.preparation import split
@@ -33,13 +36,15 @@ class Scores:
 
     @classmethod
     def of(cls, outcome: Outcome, settings: int = 1) -> Self:
-        score = outcome.loss if outcome.validation_loss is None else outcome.validation_loss
+        loss, held_out = outcome.sample_loss, outcome.sample_validation_loss
+        score = loss if held_out is None else held_out
         is_usable = np.isfinite(score) & (outcome.status != Status.DIVERGED)
         aim = Status.REACHED if outcome.job.settings.has_goal else Status.CONVERGED
         columns = (
             np.where(is_usable, score, np.inf).astype(float),
             is_usable & (outcome.status == aim),
-            *(getattr(outcome, field.name) for field in dataclasses.fields(cls)[2:]),
+            loss,
+            *(getattr(outcome, field.name) for field in dataclasses.fields(cls)[3:]),
         )
         return cls(*(np.reshape(column, (settings, -1)) for column in columns))
 
@@ -76,6 +81,26 @@ class Scores:
         return np.column_stack([v[v.searchsorted(r)] for v, r in zip(rising, reach, strict=True)])
 
 
+def metrics_of(outcome: Outcome, settings: int = 1) -> dict[str, np.ndarray]:
+    """Each setting's mean of each metric over its sound runs; on held-out rows if there are any."""
+    job = outcome.job
+    rows, prefix = job.validation_sample or job.sample, "validation_" * bool(job.problem.validation)
+    if not (names := rows.loss.metric_names):
+        return {}
+    values, is_sound = (
+        metrics(rows, outcome.x, outcome.model_state),
+        outcome.status != Status.DIVERGED,
+    )
+    sums = {k: np.where(is_sound, values[k], 0).reshape(settings, -1).sum(axis=1) for k in names}
+    with np.errstate(invalid="ignore"):
+        return {prefix + k: sums[k] / is_sound.reshape(settings, -1).sum(axis=1) for k in names}
+
+
+def with_metrics(columns: dict[str, Any], metrics: dict[str, Any]) -> dict[str, Any]:
+    """Metrics take names of the user's choosing, so one that is taken gets a prefix."""
+    return columns | {"metric_" * (k in columns) + k: values for k, values in metrics.items()}
+
+
 def measure_of(problem: Problem, settings: Settings) -> str:
     """What counts: "steps" to a goal, "validation_loss" or "loss"."""
     if settings.has_goal:
@@ -104,36 +129,43 @@ def with_held_out_rows(problem: Problem, holdout: float | None, settings: Settin
     return problem.replace(data=data, validation=validation)
 
 
-def sampling_error(problem: Problem, score: np.ndarray, first_loss: np.ndarray) -> np.ndarray:
+def sampling_error(job: Job, score: np.ndarray, first_loss: np.ndarray) -> np.ndarray:
     """The gain in these validation losses that is too small for the held-out rows to vouch for."""
-    if not (rows := count_rows(problem.validation)):
+    if job.validation_sample is None:
         return np.zeros_like(score)
+    rows, classes = count_rows(job.validation_sample.rows), getattr(job.problem, "classes", None)
     with np.errstate(invalid="ignore"):
         error = 0.5 / rows**0.5 * np.minimum(np.abs(score), np.abs(first_loss - score))
     # Where every row is classed rightly, the log loss only measures confidence.
-    one_row = np.log(len(classes)) / rows if (classes := getattr(problem, "classes", None)) else 0
+    one_row = np.log(len(classes)) / rows if classes else 0
     return np.where(np.isfinite(error), error + one_row, 0)
 
 
-def rows_judged(job: Job) -> str | None:
-    """In words, unless the figures are over all the training rows."""
-    problem, parts = job.problem, []
-    if problem.validation:
-        parts.append(f"{count_rows(problem.validation):,} held out")
-    if job.is_noisy and (rows := count_rows(sample_of(job).rows)) < problem.rows and rows == 0.5:
-        parts.append(f"training losses are on a fixed sample of {rows:,}")
-    return "; ".join([f"{problem.rows:,} to train on", *parts]) if parts else None
+def rows_judged(outcome: Outcome) -> str | None:
+    """In words, unless the figures are simply over all the rows."""
+    job, sampled = outcome.job, outcome.sampled_rows
 
+    def told(rows: int, role: str, scored: int | None) -> str:
+        return f"{rows:,} {role}" + f", scored on a fixed {scored or 0:,}" * (
+            rows > (scored or rows)
+        )
 
-def sample_of(job: Job) -> Any:
-    return job.score
+    parts = [told(job.problem.rows, "to train on", sampled)] * bool(job.problem.rows)
+    if job.validation_sample is None:
+        return parts[0] if sampled and parts else None
+    held_out = count_rows(job.problem.validation), count_rows(job.validation_sample.rows)
+    return "; ".join([*parts, told(held_out[0], "held out", held_out[1])])
 
 
 def falls_for_ever(outcome: Outcome) -> bool:
     """Whether the loss falls without bound beyond the point at which the lowest run ended."""
-    job, ends = outcome.job, np.where(np.isnan(outcome.loss), np.inf, outcome.loss)
+    job, ends = outcome.job, np.fmin(outcome.sample_loss, np.inf)
     run = int(ends.argmin())
-    if isinstance(job.problem, Model) or (job.problem.rows and ends[run] >= 0):
+    if (
+        isinstance(job.problem, Model)
+        or job.problem.bounds
+        or (job.problem.rows and ends[run] >= 0)
+    ):
         return False
     x = outcome.x[run]
     with np.errstate(all="ignore"):
@@ -141,7 +173,7 @@ def falls_for_ever(outcome: Outcome) -> bool:
         axes = np.argsort(-np.abs(way))[: 0 if job.problem.rows else MOST_AXES_FOLLOWED]
         for ray in [way, *(way * (np.arange(len(x)) == axis) for axis in axes)]:
             points = (x + np.outer(RAY_DISTANCES, ray)).astype(x.dtype)
-            heights = np.r_[ends[run], losses(sample_of(job), points)]
+            heights = np.r_[ends[run], losses(job.sample, points)]
             last = np.flatnonzero(np.r_[~np.isfinite(heights[:-1]), True])[0]
             drops = -np.diff(heights[: last + 1])
             if len(drops) and (drops > 0).all() and drops[-1] >= drops[0]:

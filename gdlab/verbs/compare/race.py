@@ -8,6 +8,7 @@ from typing import Any
 from gdlab import execute
 from gdlab.execute import Job, Outcome
 from gdlab.execute.traced_job import TracedJob
+from gdlab.execute.validator import Validator, steps_between_looks
 from gdlab.optimizers import as_optimizer
 from gdlab.verbs.clock import Clock, OutOfTimeError
 from gdlab.verbs.compare.entrants import Entrant
@@ -98,6 +99,10 @@ class Race:
                 raise
             self.tunings[label], optimizer = tuning, tuning.least_bad.optimizer
         settings = job.settings.replace(record_every=_record_every(job))
+        if settings.patience:  # The points of a curve must not set the pace of validation.
+            settings = settings.replace(validate_every=steps_between_looks(job))
+        elif Validator.is_needed(job, has_records=True) and not settings.validate_every:
+            settings = settings.replace(validate_every=max(job.budget, 1))
         return Job(job.problem, as_optimizer(optimizer), settings, job.starts, self.seeds)
 
     def _entrant(self, label: str, outcome: Outcome) -> Entrant:
@@ -117,6 +122,8 @@ def _record_every(job: Job) -> int | None:
     every = max(1, job.budget // CURVE_POINTS[job.is_noisy])
     if not job.is_noisy:
         return every
+    if job.problem.stream is not None:
+        return None
     scoring = job.budget // every * job.score.work
     running = job.budget * TracedJob(job.single(0)).step_work
     return every if scoring <= max(CHEAP_CURVE, running / 4) else None

@@ -18,8 +18,10 @@ from gdlab.verbs.scores import (
     falls_for_ever,
     is_random,
     measure_of,
+    metrics_of,
     rows_judged,
     sampling_error,
+    with_metrics,
 )
 from gdlab.verbs.sweep import Sweep
 
@@ -56,7 +58,7 @@ class Comparison(Result):
         seeds = len(job.seeds) if self._is_random else 1
         self._units = seeds if seeds > 1 else job.size
         scores = self._scores
-        self._error = sampling_error(self.problem, scores.score, scores.first_loss)
+        self._error = sampling_error(job, scores.score, scores.first_loss)
         self._ranks = self._ranked(scores, self._error)
         self._refusal = self._why_no_winner()
         if self._refusal == NO_MINIMUM:
@@ -121,6 +123,8 @@ class Comparison(Result):
             shown["95% interval"] = [
                 " to ".join(dict.fromkeys(_distinct(pair, 3))) for pair in ends
             ]
+        for name in list(self.table)[list(self.table).index("tuning_runs") + 1 :]:
+            shown[name.replace("_", " ")] = [float(number(value, 4)) for value in rows[name]]
         if self.measure == "steps" or self.target_loss is not None:
             shown["steps"] = rows.steps_to_target.astype("Int64")
             takes_more = (rows.evaluations_to_target > rows.steps_to_target).any()
@@ -137,7 +141,7 @@ class Comparison(Result):
             f"{job.settings.epochs:g} epochs" if job.settings.epochs else count(job.budget, "step")
         )
         facts = {"budget": f"{budget}, {job.dtype}; {count(job.size, 'final run')} each"}
-        if judged := rows_judged(job):
+        if judged := rows_judged(self._entrants[0].final.outcome):
             facts["rows"] = judged
         if "steps" in shown:
             target = "the goal" if self.target_loss is None else f"loss {number(self.target_loss)}"
@@ -234,7 +238,8 @@ class Comparison(Result):
             row["batch_size"] = entrant.final.settings.batch_size or self.problem.rows
         target = None if self.measure == "steps" else self.target_loss
         figures = table.figures(entrant, scores, self._units, target, may_rerun)
-        return row | {"rank": self._ranks[place]} | figures
+        metrics = {name: mean[0] for name, mean in metrics_of(entrant.final.outcome).items()}
+        return with_metrics(row | {"rank": self._ranks[place]} | figures, metrics)
 
     def _notes(self) -> list[str]:
         notes = [] if self._finished else ["The race was interrupted before all had run."]

@@ -30,7 +30,7 @@ def figures(
     row: dict[str, Any] = {"setting": repr(optimizer)}
     row["lr"] = np.nan if rate is None or callable(rate) else float(rate)
     measured = {"loss": np.where(scores.diverged, np.inf, scores.loss)}
-    if outcome.validation_loss is not None:
+    if outcome.job.problem.validation:
         measured["validation_loss"] = scores.score
     for name, values in measured.items():
         names = name, f"{name}_low", f"{name}_high"

@@ -9,7 +9,7 @@ import pandas as pd
 
 from gdlab.execute import Job
 from gdlab.problems.models import Model
-from gdlab.verbs.scores import Scores, is_random, mean, measure_of, sampling_error
+from gdlab.verbs.scores import Scores, is_random, mean, measure_of, sampling_error, with_metrics
 from gdlab.verbs.tune.space import Space
 
 # A setting is nearly as good as the best with this share of its fall in loss, on a log scale ...
@@ -31,12 +31,14 @@ class Ledger:
     points: np.ndarray
     scores: Scores
     rounds: np.ndarray
+    metrics: dict[str, np.ndarray]
     chosen: int | None = None  # Set at the end: it is then the best, whatever the scores.
 
     def extended(self, other: "Ledger") -> "Ledger":
         points, rounds = np.vstack([self.points, other.points]), np.r_[self.rounds, other.rounds]
         scores = Scores.stacked([self.scores, other.scores])
-        return Ledger(self.space, self.job, points, scores, rounds)
+        metrics = {k: np.r_[values, other.metrics[k]] for k, values in self.metrics.items()}
+        return Ledger(self.space, self.job, points, scores, rounds, metrics)
 
     def corrected(self, index: int, alone: Scores) -> "Ledger":
         """With this result for a setting's first trial, unless it differs only by rounding."""
@@ -90,7 +92,7 @@ class Ledger:
         score, first = self.level[[top]], mean(scores.first_loss[[top]])
         if self.measure == "steps" or not np.isfinite([score, first]).all():
             return 0.0
-        error, seeds = sampling_error(self.job.problem, score, first)[0], len(self.job.seeds)
+        error, seeds = sampling_error(self.job, score, first)[0], len(self.job.seeds)
         if seeds == 1:
             luck = LUCK_OF_ONE_SEED * np.minimum(np.abs(score), np.abs(first - score))[0]
             return float(max(error, luck * is_random(self.job)))
@@ -224,4 +226,5 @@ class Ledger:
             "runs": np.full(len(self.points), scores.steps.shape[1]),
             "round": self.rounds,
         }
+        columns = with_metrics(columns, self.metrics)
         return pd.DataFrame({name: values[self.ranking] for name, values in columns.items()})

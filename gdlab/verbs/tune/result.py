@@ -8,7 +8,7 @@ import pandas as pd
 from gdlab.summary import Summary, count, number
 from gdlab.verbs.result import Result
 from gdlab.verbs.run import Run
-from gdlab.verbs.scores import falls_for_ever, mean, rows_judged
+from gdlab.verbs.scores import falls_for_ever, mean
 from gdlab.verbs.tune.courses import Learned, Shape
 from gdlab.verbs.tune.scheduling import leader
 from gdlab.verbs.tune.search import FULL, SCOUTING, SHORT, Search
@@ -128,6 +128,8 @@ class Tuning(Result):
             if self.measure == "validation_loss":
                 facts["validation loss"] = number(top.score)
             facts["loss"] = number(top.loss) + (trials and f" ({trials})")
+            metrics = list(self.table)[list(self.table).index("round") + 1 :]
+            facts |= {name.replace("_", " "): number(top[name], 4) for name in metrics}
             facts["status"] = (
                 f"{top.status} after {top.steps:,.0f} of {self._ledger.job.budget:,} steps"
             )
@@ -142,8 +144,8 @@ class Tuning(Result):
                 if self.diverges_at
                 else f"none up to {name} {last}"
             )
-        if rows := rows_judged(self._ledger.job):
-            facts["rows"] = rows
+        if search.rows:
+            facts["rows"] = search.rows
         facts["search"] = (
             f"{count(self.runs, 'run')} in {count(len(self.progress), 'round')}, "
             f"{self._ledger.job.dtype}, for the least {MEASURES[self.measure]}"

@@ -12,7 +12,7 @@ from gdlab.optimizers import method_of
 from gdlab.verbs.clock import Clock, OutOfTimeError
 from gdlab.verbs.effort import Effort
 from gdlab.verbs.run import Run
-from gdlab.verbs.scores import Scores
+from gdlab.verbs.scores import Scores, metrics_of, rows_judged
 from gdlab.verbs.tune import proposals, surrogate
 from gdlab.verbs.tune.ledger import Ledger
 from gdlab.verbs.tune.space import Space
@@ -47,6 +47,7 @@ class Search:
         # A scouting round holds as many runs as any other, since each size would compile anew.
         self.width = width if self.effort.is_sparing else self.settings_a_round * seeds
         self.ledgers: dict[str, Ledger] = {}
+        self.rows: str | None = None  # Those that judge, in words.
         self.progress: list[dict[str, Any]] = []
         self.runs, self.is_late = 0, False
         self._stage = SCOUTING if seeds > 1 and space.ranges else FULL
@@ -263,9 +264,11 @@ class Search:
             outcome = (self.clock.run_what_fits if is_first else self.clock.run)(job)
         scores, earlier = Scores.of(outcome, len(points)), self.ledgers.get(stage)
         rounds = np.full(len(points), number)
-        new = Ledger(self.space, outcome.job, self.space.snapped(points), scores, rounds)
+        metrics = metrics_of(outcome, len(points)) if is_full else {}
+        new = Ledger(self.space, outcome.job, self.space.snapped(points), scores, rounds, metrics)
         ledger = self.ledgers[stage] = earlier.extended(new) if earlier else new
         self._keep(outcome, len(earlier.points) if earlier else 0)
+        self.rows = self.rows or rows_judged(outcome)
         self.runs, self._rounds = self.runs + job.size, self._rounds + is_full
         score = ledger.shown_scores[ledger.order[0]] if is_full else np.nan
         self.progress.append(
