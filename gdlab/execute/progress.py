@@ -13,6 +13,10 @@ def report(fraction: float, label: str = "") -> None:
         watcher(fraction, label)
 
 
+def is_watched() -> bool:
+    return _watcher.get() is not None
+
+
 @contextlib.contextmanager
 def watch(watcher: Watcher | None) -> Iterator[None]:
     """Call `watcher(fraction, label)` as the work inside goes on."""

@@ -13,6 +13,7 @@ from gdlab.execute import Job, Outcome, Settings
 from gdlab.execute.settings import unknown_keyword
 from gdlab.optimizers import as_optimizer
 from gdlab.problems import Problem
+from gdlab.verbs import waiting
 from gdlab.verbs.defaults import with_default_optimizer
 
 Arguments = ParamSpec("Arguments")
@@ -20,7 +21,7 @@ Answer = TypeVar("Answer")
 
 
 def verb(function: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
-    """Offer the right keyword for a misspelt one, and fill `{settings}` in the docstring."""
+    """Show progress, offer the right keyword for a misspelt one, and document `{settings}`."""
     parameters = inspect.signature(function).parameters
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
 
@@ -28,7 +29,8 @@ def verb(function: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
     def checked(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Answer:
         for name in () if takes_any else keywords.keys() - parameters.keys():
             raise unknown_keyword(name, parameters)
-        return function(*arguments, **keywords)
+        with waiting.shown():
+            return function(*arguments, **keywords)
 
     lines = inspect.cleandoc(Settings.__doc__ or "").partition("Args:\n")[2]
     own = [line for line in textwrap.dedent(lines).splitlines() if line.split(":")[0] in parameters]
