@@ -77,7 +77,7 @@ def starved(subject: Subject) -> Finding | None:
     return _zeros(subject) or _dead(subject, tape) or _vanishing(subject)
 
 
-@probe(Stage.RESULT, "no layer has died", lambda case: _has_leaves(case) and not case.has_learned)
+@probe(Stage.VERDICT, "no layer has died", lambda case: _has_leaves(case) and not case.has_learned)
 def died(case: Case) -> Finding | None:
     tape = case.record(case.x)
     return _dead(case, tape, "by the end, ") if tape.loss else None
