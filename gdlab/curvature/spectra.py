@@ -1,7 +1,7 @@
 """The Hessian's eigenvalues: all of them where it is small, else the extremes, by Lanczos."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,6 +14,7 @@ MOST_DENSE_IF_CHEAP = 1500
 LANCZOS_STEPS = 120
 LANCZOS_NUMBERS = 2**26  # The basis that is kept: half a gigabyte.
 SHARPNESS_DENSE = 24
+ROUGH_STEPS, ROUGH_TOLERANCE, POLISHING_STEPS = (8, 24), 0.1, 3
 
 Product = Callable[[np.ndarray], np.ndarray]
 
@@ -49,19 +50,46 @@ def hessian(objective: Objective, x: np.ndarray) -> np.ndarray:
 
 
 def spectrum(
-    objective: Objective, x: np.ndarray, preconditioner: np.ndarray | None = None
+    objective: Objective,
+    x: np.ndarray,
+    preconditioner: np.ndarray | None = None,
+    is_rough: bool = False,
 ) -> Spectrum:
-    """The spectrum of H or, given a positive diagonal P, of P⁻¹H."""
-    probe, d = Probe(objective, x), len(x)
-    scale = np.ones(d) if preconditioner is None else np.asarray(preconditioner, float) ** -0.5
+    """The spectrum of H or, given a positive diagonal P, of P⁻¹H.
+
+    A rough one stops once its top is good to about 1%, so its lowest value says little.
+    """
+    probe, d, scale = Probe(objective, x), len(x), _scale(x, preconditioner)
     with np.errstate(all="ignore"):
         if d <= MOST_DENSE or (d <= MOST_DENSE_IF_CHEAP and d * probe.cost < MOST_DENSE_WORK):
             matrix = probe.with_hessians(x).product
             return dense_spectrum(matrix * scale * scale[:, None], probe.eps)
-        values, vectors = _lanczos(lambda v: scale * probe(x, scale * v).product, d, probe.eps)
+        product = _product_at([probe], x, scale)
+        if is_rough:
+            values, vectors = _lanczos(product, _any(d), ROUGH_TOLERANCE, [-1], ROUGH_STEPS)
+        else:
+            values, vectors = _lanczos(product, _any(d), max(1e-8, 10 * probe.eps), [0, -1])
     positive = values[values > 16 * probe.eps * np.abs(values).max()]
     bottom = float(positive[0]) if positive.size else np.nan
     return Spectrum(values[[0, -1]], False, bottom, vectors[1], vectors[0])
+
+
+def spectrum_of_parts(
+    parts: Sequence[Objective], x: np.ndarray, preconditioner: np.ndarray | None = None
+) -> Spectrum:
+    """A rough spectrum of the mean of these objectives, which hold equally many rows.
+
+    Few rows overstate the top but show its direction, from which a few products on all find it.
+    """
+    first = spectrum(parts[0], x, preconditioner, is_rough=True)
+    if len(parts) == 1 or np.isnan(first.top):
+        return first
+    product = _product_at([Probe(part, x) for part in parts], x, _scale(x, preconditioner))
+    with np.errstate(all="ignore"):
+        values, vectors = _lanczos(product, first.top_vector, 0, [-1], (1, POLISHING_STEPS))
+    ends = np.array([min(first.lowest, values[0]), values[-1]])
+    bottom = float(np.minimum(first.bottom, values[-1])) if values[-1] > 0 else np.nan
+    return replace(first, values=ends, complete=False, bottom=bottom, top_vector=vectors[1], flat=0)
 
 
 def dense_spectrum(matrix: np.ndarray, eps: float) -> Spectrum:
@@ -103,22 +131,36 @@ def sharpness(objective: Objective, points: np.ndarray) -> np.ndarray:
                 tops[first + finite] = np.linalg.eigvalsh(matrices[finite])[:, -1]
             return tops
         for i, x in enumerate(points):
-            tops[i] = _lanczos(_product_at(probe, x), d, probe.eps, top_only=True)[0][-1]
+            tops[i] = _lanczos(_product_at([probe], x, 1.0), _any(d), 1e-4, [-1])[0][-1]
     return tops
 
 
-def _product_at(probe: Probe, x: np.ndarray) -> Product:
-    return lambda v: probe(x, v).product
+def _scale(x: np.ndarray, preconditioner: np.ndarray | None) -> np.ndarray:
+    return np.ones(len(x)) if preconditioner is None else np.asarray(preconditioner, float) ** -0.5
+
+
+def _product_at(probes: Sequence[Probe], x: np.ndarray, scale: np.ndarray | float) -> Product:
+    return lambda v: scale * np.mean([probe(x, scale * v).product for probe in probes], axis=0)
+
+
+def _any(size: int) -> np.ndarray:
+    return np.random.default_rng(0).normal(size=size)
 
 
 def _lanczos(
-    product: Product, d: int, eps: float, top_only: bool = False
+    product: Product,
+    vector: np.ndarray,
+    tolerance: float,
+    wanted: list[int],
+    steps: tuple[int, int] = (1, LANCZOS_STEPS),
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Ritz values in ascending order, and the vectors of the lowest and the top one."""
-    most = min(d, LANCZOS_STEPS, max(20, LANCZOS_NUMBERS // d))
-    tolerance = 1e-4 if top_only else max(1e-8, 10 * eps)
+    """Ritz values in ascending order, and the vectors of the lowest and the top one.
+
+    It takes from the fewest to the most of `steps`, until the `wanted` values are within tolerance.
+    """
+    d = len(vector)
+    most = min(d, steps[1], max(20, LANCZOS_NUMBERS // d))
     basis, tridiagonal = np.empty((most, d)), np.zeros((most + 1, most + 1))
-    vector = np.random.default_rng(0).normal(size=d)
     for k in range(most):
         basis[k] = vector / np.linalg.norm(vector)
         vector, known = product(basis[k]), basis[: k + 1]
@@ -129,7 +171,9 @@ def _lanczos(
             vector = vector - (known @ vector) @ known
         tridiagonal[k + 1, k] = np.linalg.norm(vector)
         values, weights = np.linalg.eigh(tridiagonal[: k + 1, : k + 1])
-        misses = tridiagonal[k + 1, k] * np.abs(weights[-1, [-1] if top_only else [0, -1]])
-        if misses.max() <= tolerance * np.abs(values).max():
+        misses = tridiagonal[k + 1, k] * np.abs(weights[-1, wanted])
+        # Too few steps can settle on the wrong value, unless they have spanned all that there is.
+        limit = tolerance if k + 1 >= steps[0] else 1e-6
+        if misses.max() <= limit * np.abs(values).max():
             break
     return values, weights[:, [0, -1]].T @ known

@@ -1,6 +1,6 @@
 """What the curvature says about the learning rate, before any step is taken."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from gdlab import curvature
+from gdlab.core.arrays import count_rows
 from gdlab.core.objective import Objective
+from gdlab.curvature.spectra import spectrum_of_parts
 from gdlab.errors import InputError
 from gdlab.execute import Job, Settings
 from gdlab.optimizers import SGD
@@ -17,6 +19,7 @@ from gdlab.summary import Summary, count, number
 from gdlab.verbs.calling import checked_problem, verb
 from gdlab.verbs.calls import call
 from gdlab.verbs.result import Result
+from gdlab.verbs.sampling import COSTLY_WORK, parts_of
 
 ACCURACY = 1e-6  # The table's steps shrink the distance to the minimum by this factor.
 MOST_EIGENVALUES_SHOWN = 6
@@ -39,7 +42,7 @@ class Explanation(Result):
 
     fields = (
         "eigenvalues", "condition_number", "max_lr", "best_lr", "adaptive_max_lr", "exact",
-        "complete", "beta", "table", "columns",
+        "complete", "beta", "table", "columns", "sampled_rows",
     )  # fmt: skip
 
     problem: Problem
@@ -50,6 +53,7 @@ class Explanation(Result):
     place: str = "the start"
     adaptive: Adaptive | None = None
     blame: curvature.Blame | None = None
+    sampled_rows: int | None = None  # How many the curvature is measured on, if not on all.
 
     @property
     def eigenvalues(self) -> np.ndarray:
@@ -135,7 +139,9 @@ class Explanation(Result):
 
     def _notes(self) -> list[str]:
         spectrum = self.spectrum
-        if self.exact:
+        if self.exact and self.sampled_rows:
+            notes = ["The loss is a quadratic, so its curvature is the same everywhere."]
+        elif self.exact:
             notes = ["The loss is a quadratic, so its curvature is exact, and the same everywhere."]
         else:
             notes = [f"These figures are local: the curvature changes away from {self.place}."]
@@ -146,6 +152,10 @@ class Explanation(Result):
             )
             if self.adaptive.is_assumed:
                 notes.append("It takes the chain to have Optax's default settings for that rule.")
+        if self.sampled_rows:
+            notes.append(
+                f"The curvature is measured on a fixed sample of {self.sampled_rows:,} rows."
+            )
         if not self.complete:
             notes.append("The extreme eigenvalues are estimated from Hessian-vector products.")
         if spectrum.lowest < 0:
@@ -175,25 +185,46 @@ def explain(problem: Problem, at: Any = None, beta: float = 0.9) -> Explanation:
     if not (isinstance(beta, Real) and 0 <= float(beta) < 1):
         raise InputError(f"beta must be one number, at least 0 and below 1; got {beta!r:.60}.")
     run = _as_run(at)
-    if run is None or problem is not run.problem:
-        job = Job(
-            problem, SGD(1.0), Settings(steps=problem.layout.size, dtype=run and run.settings.dtype)
-        )
-    else:
-        job = run.job
-    problem, objective = job.problem, job.objective
+    job = _job(problem, run)
+    problem = job.problem
     x, place = _point(problem, at, run)
+    parts = parts_of(job, x)
     job.seal()
-    spectrum = curvature.spectrum(objective, x)
+    spectrum = _spectrum(parts, x)
     if np.isnan(spectrum.top):
         raise InputError(
             f"The loss has no finite second derivatives at {place}, in {x.dtype}. "
             "Explain it at another point."
         )
-    exact = problem.quadratic or curvature.is_quadratic(objective)
-    adaptive = None if run is None else _adaptive(run, objective, x)
+    exact = problem.quadratic or curvature.is_quadratic(parts[0])
+    adaptive = None if run is None else _adaptive(run, parts, x)
     blame = curvature.blame(problem)
-    return Explanation(problem, x, float(beta), spectrum, exact, place, adaptive, blame)
+    rows = sum(count_rows(part.rows) for part in parts)
+    sampled = rows if (rows < problem.rows or problem.stream) and not problem.quadratic else None
+    return Explanation(problem, x, float(beta), spectrum, exact, place, adaptive, blame, sampled)
+
+
+def _job(problem: Problem, run: Any) -> Job:
+    """At a run's end, the model has the state that it had there, and its rows go in its batches."""
+    if run is not None and problem is run.problem:
+        return replace(run.job, problem=run.outcome.problem_at_end)
+    settings = Settings(steps=problem.layout.size, dtype=run and run.settings.dtype)
+    if run is not None and run.job.has_batches and problem.rows == run.problem.rows:
+        settings = settings.replace(batch_size=run.job.batch_sizes[0])
+    problem = problem.frozen(settings.dtype)
+    state = [] if run is None else run.outcome.problem_at_end.state_arrays
+    if state and [a.shape for a in state] == [a.shape for a in problem.state_arrays]:
+        problem = problem.changed(state_arrays=state)
+    return Job(problem, SGD(1.0), settings)
+
+
+def _spectrum(
+    parts: list[Objective], x: np.ndarray, preconditioner: np.ndarray | None = None
+) -> curvature.Spectrum:
+    is_costly = sum(part.work for part in parts) > COSTLY_WORK
+    if is_costly or len(parts) > 1:
+        return spectrum_of_parts(parts, x, preconditioner)
+    return curvature.spectrum(parts[0], x, preconditioner)
 
 
 def _as_run(at: Any) -> Any:
@@ -223,11 +254,11 @@ def _point(problem: Problem, at: Any, run: Any) -> tuple[np.ndarray, str]:
     return x, place
 
 
-def _adaptive(run: Any, objective: Objective, x: np.ndarray) -> Adaptive | None:
+def _adaptive(run: Any, parts: list[Objective], x: np.ndarray) -> Adaptive | None:
     rule = curvature.preconditioner(run.optimizer, run.outcome.state, run.steps)
     if rule is None or len(rule.diagonal) != len(x):
         return None
-    top = curvature.spectrum(objective, x, rule.diagonal).top
+    top = _spectrum(parts, x, rule.diagonal).top
     if np.isnan(top):
         return None
     return Adaptive(rule.method, rule.inertia, top, rule.edge(top), rule.is_assumed)
