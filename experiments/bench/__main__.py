@@ -30,7 +30,7 @@ OTHERS = [
     sweeps.rows, sweeps.single, tasks.command, sweeps.convolution, tasks.short_run,
     tuning.tune_rosenbrock, tuning.tune_logistic, tuning.tune_network,
     tasks.read, tasks.large_fit, tasks.large_fit_in_batches, tasks.million_runs, tasks.million_map,
-    tasks.page, tasks.large_page,
+    tasks.page, tasks.large_page, tasks.on_disk,
     growth.ten_times_the_runs, growth.ten_times_the_steps, growth.ten_times_the_rows,
 ]  # fmt: skip
 MAIN = SWEEPS | breadth.MAIN | {make.__name__: make for make in OTHERS}

@@ -1,11 +1,14 @@
 """Timing one workload: both sides in turn, in one process, after their answers agree."""
 
+import contextlib
+import re
 import resource
 import statistics
 import sys
+import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -33,6 +36,7 @@ class Race:
     fewest_repeats: int = 5
     is_long: bool = False  # One warm call will do.
     output: Path | None = None
+    counts_own_memory: bool = False  # Without the pages of a mapped file, which are the system's.
 
 
 def close(rtol: float, share: float = 1.0) -> Callable[[Any, Any], None]:
@@ -52,8 +56,9 @@ def measure(race: Race) -> dict[str, Any]:
     jax.jit(lambda x: x + 1)(1.0).block_until_ready()  # Neither side pays for starting JAX.
     for name in gd.__all__:  # Nor for its imports.
         getattr(gd, name)
-    first, answer = timed(race.ours)
-    row: dict[str, Any] = {"peak_mb": peak_megabytes()}
+    with own_peak() if race.counts_own_memory else contextlib.nullcontext([]) as own:
+        first, answer = timed(race.ours)
+    row: dict[str, Any] = {"peak_mb": max(own) if own else peak_megabytes()}
     firsts, answers, peer = {"gdlab": first}, {}, next(iter(race.peers), None)
     for name, side in (race.peers | race.also).items():
         firsts[name], answers[name] = timed(side)
@@ -98,6 +103,24 @@ def peak_megabytes() -> float:
     return max(usage.ru_maxrss for usage in usages) / (
         1e6 if sys.platform == "darwin" else 1e6 / 1024
     )
+
+
+@contextlib.contextmanager
+def own_peak() -> Iterator[list[float]]:
+    """Samples, in megabytes, of the memory that no file backs. Only Linux tells it."""
+    samples, done, status = [], threading.Event(), Path("/proc/self/status")
+
+    def watch() -> None:
+        while status.exists() and not done.wait(0.01):
+            samples.extend(
+                int(kb) / 1000 for kb in re.findall(r"RssAnon:\s*(\d+)", status.read_text())
+            )
+
+    threading.Thread(target=watch).start()
+    try:
+        yield samples
+    finally:
+        done.set()
 
 
 def peak_flops() -> float:

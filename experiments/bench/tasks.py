@@ -1,6 +1,7 @@
 """Whole tasks: the command line, tuning, large tables, pages and figures."""
 
 import contextlib
+import functools
 import io
 import os
 import subprocess
@@ -14,7 +15,7 @@ import pandas as pd
 
 import gdlab as gd
 from experiments.bench import expert
-from experiments.bench.race import ONE_TRACE, Race
+from experiments.bench.race import ONE_TRACE, Race, close
 from gdlab import cli
 
 SCRIPT = """
@@ -69,9 +70,13 @@ def read() -> Race:
 
     path = _csv(2_000_000)
     return Race(
-        lambda: read_table(path),
+        lambda: read_table(path, target="y"),
         {"pandas.read_csv": lambda: pd.read_csv(path)},
-        also={"gdlab, on to a checked and encoded matrix": lambda: design(read_table(path), "y")},
+        also={
+            "gdlab, on to a checked and encoded matrix": lambda: design(
+                read_table(path, target="y"), "y"
+            )
+        },
     )
 
 
@@ -85,6 +90,23 @@ def large_fit_in_batches() -> Race:
     return Race(
         _gdlab("fit", _csv(20_000_000), "--target", "y", "--batch-size", "256"), is_long=True
     )
+
+
+def on_disk() -> Race:
+    """A memmap of 4 GB, 1,000 columns of float32: a network, 2,000 batches of 128."""
+    X = np.lib.format.open_memmap("X.npy", "w+", "float32", (1_000_000, 1000))
+    part, y = expert.table(10_000, 1000, "float32")
+    for first in range(0, len(X), len(part)):
+        X[first : first + len(part)] = part
+    y, start = np.resize(y, len(X)), expert.network_start([1000, 32, 1], "float32")
+
+    def trainer(X: np.ndarray) -> Callable[[], Any]:
+        # Frozen once, so that the copy of the rows that a result keeps is not timed.
+        problem = functools.cache(lambda: gd.Problem(expert.network_error, start, (X, y)).frozen())
+        return lambda: gd.minimize(problem(), gd.Adam(1e-3), batch_size=128, steps=2000).x[-1][0]
+
+    peers = {"gdlab, the rows in memory": trainer(np.asarray(X))}
+    return Race(trainer(X), peers, close(1e-2, 0.9), counts_own_memory=True)
 
 
 def million_runs() -> Race:
