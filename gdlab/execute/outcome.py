@@ -138,6 +138,12 @@ class Outcome:
         state = [leaf[0] for leaf in self.model_state]
         return self.job.problem.changed(state_arrays=state) if state else self.job.problem
 
+    @functools.cached_property
+    def job_at_end(self) -> Job:
+        """The same for its job, whose `objective` is then the landscape around `x`."""
+        problem = self.problem_at_end
+        return dataclasses.replace(self.job, problem=problem) if self.model_state else self.job
+
     def single(self, run: int) -> "Outcome":
         def own(arrays: Any) -> Any:
             return jax.tree.map(lambda array: array[[run]], arrays)

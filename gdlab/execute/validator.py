@@ -53,9 +53,8 @@ class Validator:
         self._last_look[places] = runs.step
         if self._tables is not None:
             row = {"run": places, "step": runs.step, "loss": runs.loss, "grad_norm": runs.grad_norm}
-            self._tables.append(
-                pd.DataFrame(row | {f"validation_{k}": v for k, v in scores.items()})
-            )
+            row |= {f"validation_{name}": scores[name] for name in ["loss", *scores]}
+            self._tables.append(pd.DataFrame(row))
         if self.best is not None:
             better = np.flatnonzero((scores["loss"] < self._least[places]) | (last_look[due] < 0))
             self._least[places[better]] = np.fmin(scores["loss"][better], np.inf)

@@ -56,7 +56,9 @@ def together(
 
 
 def path(ax: Axes, runs: Labelled, title: str, draw: Callable[..., Axes] = landscape.paths) -> Axes:
-    ground, note = ground_of(runs[0][1].job, minimum_to_mark([run for _, run in runs]))
+    ground, note = ground_of(
+        runs[0][1].outcome.job_at_end, minimum_to_mark([run for _, run in runs])
+    )
     return draw(ax, [_track(label, run) for label, run in runs], ground, title + note)
 
 
@@ -103,7 +105,7 @@ def loss_label(jobs: Sequence[Job]) -> str:
 
 def blew_up(outcome: Outcome) -> np.ndarray:
     """The runs that must not set a scale: those that diverged, or ended far above their start."""
-    is_high = (outcome.loss / BLOWN_UP > outcome.first_loss) & (outcome.first_loss > 0)
+    is_high = (outcome.sample_loss / BLOWN_UP > outcome.first_loss) & (outcome.first_loss > 0)
     return is_high | (outcome.codes == Status.DIVERGED.code)
 
 
@@ -127,9 +129,11 @@ def _sharpness(run: Run, ax: Axes, label: str | None) -> Axes:
     if run.settings.sharpness:
         table = run.history.dropna(subset="sharpness")
     else:
-        count = np.clip(SHARPNESS_WORK // run.job.objective.work, 12, MOST_SCORED_POINTS)
+        job = run.outcome.job_at_end
+        objective = job.sample if run.outcome.sampled_rows else job.objective
+        count = np.clip(SHARPNESS_WORK // objective.work, 12, MOST_SCORED_POINTS)
         some = early_and_late(len(run.path_steps), int(count))
-        values = curvature.sharpness(run.job.objective, run.flat_path[some])
+        values = curvature.sharpness(objective, run.flat_path[some])
         table = pd.DataFrame({"step": run.path_steps[some], "sharpness": values})
     method, settings = method_of(run.optimizer), run.optimizer.hyperparameters
     edge, name = None, ""
@@ -179,9 +183,10 @@ def _records_batches(job: Job) -> bool:
 
 
 def _over_all_rows(run: Run) -> pd.DataFrame:
-    if not _records_batches(run.job):
+    """Or over a sample of many. A path holds no model state, so it cannot score one that has."""
+    if not _records_batches(run.job) or run.outcome.model_state:
         return _recorded(run)
-    objective = run.job.objective
+    objective = run.job.sample
     affordable = max(MOST_SCORED_POINTS, int(SCORING_WORK // objective.work))
     some = early_and_late(len(run.path_steps), affordable)
     losses = score.losses(objective, run.flat_path[some])

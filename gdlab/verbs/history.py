@@ -1,7 +1,5 @@
 """What the engine recorded, as tables."""
 
-import dataclasses
-
 import numpy as np
 import pandas as pd
 
@@ -59,7 +57,7 @@ def of_run(outcome: Outcome, path_steps: np.ndarray, points: np.ndarray) -> pd.D
                 pd.Series(scores[name], path_steps[some])
             )
     if job.settings.sharpness:
-        objective = dataclasses.replace(job, problem=outcome.problem_at_end).objective
+        objective = outcome.job_at_end.objective
         sharpness = pd.Series(curvature.sharpness(objective, points), path_steps)
         table["sharpness"] = table["step"].map(sharpness)
     return table
