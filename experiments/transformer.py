@@ -64,7 +64,8 @@ def logits(params, characters):
 
 def loss(params, rows):
     scores, following = logits(params, rows[:, :-1]), rows[:, 1:]
-    return optax.softmax_cross_entropy_with_integer_labels(scores, following).mean()
+    surprise = optax.softmax_cross_entropy_with_integer_labels(scores, following)
+    return surprise.mean(), {"accuracy": jnp.mean(scores.argmax(-1) == following)}
 
 
 def continued(params, written, count):

@@ -465,6 +465,17 @@ def test_bad_files_get_clear_errors(run, folder):
     )
 
 
+def test_a_model_larger_than_its_weights_is_not_made():
+    def enlarge(document):
+        model, names = document["result"]["model"], list(map(str, range(200_000)))
+        model["classes"] = model["columns"][0]["levels"] = names
+        model["scaling"] = None
+
+    gd.fit(SHOPS, "sales", "town").save("fit.gdlab")
+    with pytest.raises(gd.InputError, match="damaged: the weights do not suit the columns"):
+        gd.load(rewritten("fit.gdlab", enlarge))
+
+
 @pytest.mark.parametrize("name", ["os.mkdir", "gdlab.minimize", "optax.chain", "this.s"])
 def test_a_name_outside_the_list_is_neither_imported_nor_called(run, name, folder):
     def as_maker(document):

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -104,7 +105,7 @@ class _Writer:
 
     def encoded(self, value: Any) -> Any:
         """In JSON's own types, with a tagged object for each that it lacks."""
-        if isinstance(value, np.ndarray | complex | np.complexfloating):
+        if isinstance(value, np.ndarray | jax.Array | complex | np.complexfloating):
             return self._array(value)
         if isinstance(value, np.generic):
             value = value.item()

@@ -1,5 +1,6 @@
 """What a fit needs to predict: its columns, their scaling, and the model with its weights."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -32,12 +33,17 @@ def described(predictor: Predictor) -> Document:
 
 
 def rebuilt(stored: Document) -> Predictor:
-    terms = [Term(c["name"], c["levels"], c["decimal"], c["unit"]) for c in stored["columns"]]
+    terms = [
+        Term(c["name"], c["levels"] and list(map(str, c["levels"])), c["decimal"], c["unit"])
+        for c in stored["columns"]
+    ]
     target, scaling = stored["target"], stored["scaling"]
     encoding = Encoding(target["name"], terms, stored["classes"])
     row = np.zeros((1, len(encoding.names)))
+    _check_sizes(stored, row.size + bool(scaling and scaling["intercept"]))
     if scaling:
-        scaling = Scaling(scaling["centre"], scaling["spread"], True, scaling["intercept"], True)
+        intercept = bool(scaling["intercept"])
+        scaling = Scaling(scaling["centre"], scaling["spread"], True, intercept, True)
     # A model wants rows. This one is never trained, so a row of zeros will do.
     data = scaling.apply(row) if scaling else row, np.zeros(1)
     model = _model(stored, data, classes=encoding.classes, scaling=scaling)
@@ -45,9 +51,7 @@ def rebuilt(stored: Document) -> Predictor:
     predictor = Predictor(
         encoding, reading, model, stored["weights"], target["centre"], target["unit"]
     )
-    wanted = (1, len(encoding.classes)) if encoding.classes else (1,)
-    if predictor.outputs(row).shape != wanted:
-        raise ValueError("the weights do not suit the columns")
+    predictor.outputs(row)  # A fault must show now.
     return predictor
 
 
@@ -66,6 +70,21 @@ def _form(model: Model) -> Document:
         held = np.setdiff1d(np.arange(len(model.held)), model.free)
         return {"form": "linear", "fixed": {int(j): float(model.held[j]) for j in held}}
     return {"form": "network"}
+
+
+def _check_sizes(stored: Document, width: int) -> None:
+    """Making a model takes room for its columns times its outputs, so the file must fill that."""
+    weights, classes = stored["weights"], len(stored["classes"] or ())
+    outputs = classes if classes > 2 else 1
+    if stored["form"] == "network":
+        widths = [width, *(len(layer["bias"]) for layer in weights[:-1]), outputs]
+        fits = [layer["weights"].shape for layer in weights] == list(itertools.pairwise(widths))
+    elif stored["form"] == "linear":
+        fits = weights.size == (width - len(stored["fixed"]) * (outputs == 1)) * outputs
+    else:
+        fits = weights.shape == (len(stored["parameters"]),)
+    if not fits or classes == 1:
+        raise ValueError("the weights do not suit the columns")
 
 
 def _model(stored: Document, data: Any, **details: Any) -> Model:

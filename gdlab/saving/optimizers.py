@@ -70,7 +70,7 @@ def described(optimizer: Optimizer) -> Document:
     }
     for name, value in optimizer.hyperparameters.items():
         if _is_plain(value):
-            description["settings"][name] = jax.device_get(value)
+            description["settings"][name] = value
         elif isinstance(value, type | np.dtype) and np.dtype(value).name in TYPES:
             description["types"][name] = np.dtype(value).name
         elif schedule := schedules.described(value):

@@ -97,8 +97,13 @@ class SavedRuns(Saved):
 
     def __init__(self, document: Document, file: Path) -> None:
         super().__init__(document, file)
-        self.optimizer = optimizers.loaded(document["optimizer"])
         self.descent, self.until = document["descent"], None
+        repr(optimizers.SavedOptimizer(document["optimizer"]))
+
+    @functools.cached_property
+    def optimizer(self) -> Optimizer | optimizers.SavedOptimizer:
+        """Made only when asked for, so that a prediction need not wait for Optax."""
+        return optimizers.loaded(self.document["optimizer"])
 
     def given(self, problem: Problem, optimizer: Any, until: Any) -> Result:
         self.problem = descent.checked_problem(self.descent, self.document["problem"], problem)
@@ -287,8 +292,11 @@ class SavedFit(Predicting, Saved):
     def __init__(self, document: Document, file: Path) -> None:
         super().__init__(document, file)
         self.predictor = models.rebuilt(document["model"])
-        self.optimizer = self.run.optimizer
         self.intervals()
+
+    @property
+    def optimizer(self) -> Any:
+        return self.run.optimizer
 
     def intervals(self, level: float = 0.95) -> pd.DataFrame | None:
         """Confidence intervals, whose `low` and `high` are each indexed like `coefficients`."""
