@@ -16,7 +16,7 @@ from typing import Any
 
 import jax
 
-from experiments.bench import breadth, growth, report, sweeps, tasks, tuning
+from experiments.bench import answers, breadth, growth, report, sweeps, tasks, tuning
 from experiments.bench.race import Race, measure
 
 SWEEPS = {
@@ -28,21 +28,23 @@ SWEEPS = {
 LIKE_WITH_LIKE = SWEEPS.keys() - {"rates"}  # That one gains by reducing its table.
 OTHERS = [
     sweeps.rows, sweeps.single, tasks.command, sweeps.convolution, tasks.short_run,
-    tuning.tune_rosenbrock, tuning.tune_logistic, tuning.tune_network,
+    tuning.tune_rosenbrock, tuning.tune_logistic,
     tasks.read, tasks.large_fit, tasks.large_fit_in_batches, tasks.million_runs, tasks.million_map,
     tasks.page, tasks.large_page, tasks.on_disk,
     growth.ten_times_the_runs, growth.ten_times_the_steps, growth.ten_times_the_rows,
 ]  # fmt: skip
-MAIN = SWEEPS | breadth.MAIN | {make.__name__: make for make in OTHERS}
+MAIN = SWEEPS | breadth.MAIN | {make.__name__: make for make in OTHERS} | answers.CASES
 ACCELERATOR_SCALE = 16
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"sweeps, breadth, verbs, or: {', '.join(MAIN)}")
+    parser.add_argument(
+        "names", nargs="*", help=f"sweeps, breadth, verbs, answers, or: {', '.join(MAIN)}"
+    )
     names = parser.parse_args().names
     machine = in_fresh_process(describe_machine)
-    groups = {"sweeps": dict(SWEEPS), "breadth": breadth.CASES}
+    groups = {"sweeps": dict(SWEEPS), "breadth": breadth.CASES, "answers": answers.CASES}
     groups["verbs"] = {line.split()[0]: functools.partial(tasks.verb, line) for line in tasks.VERBS}
     if machine["platform"] != "cpu":
         groups["sweeps"] |= {
@@ -70,7 +72,7 @@ def main() -> None:
         mean = report.mean_ratio(rows, LIKE_WITH_LIKE)
         print(f"\nGeometric mean of {', '.join(sorted(LIKE_WITH_LIKE))}: {mean:.1f}x")
 
-    stem = Path("results", names[0] if names in (["breadth"], ["verbs"]) else "bench")
+    stem = Path("results", names[0] if names in (["breadth"], ["verbs"], ["answers"]) else "bench")
     stem.parent.mkdir(exist_ok=True)
     stem.with_suffix(".json").write_text(
         json.dumps({"machine": machine, "workloads": rows}, indent=1)

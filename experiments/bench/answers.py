@@ -125,12 +125,12 @@ def first_formula_fit_with_no_start() -> Race:
 
 
 def compare_networks() -> Race:
-    """The whole command: on the penguins if the reference tables are at hand, else on their like."""
+    """The whole command: on the reference penguins if they are at hand, else on their like."""
     path = Path(os.environ.get("GDLAB_REFERENCE_DATA", "."), "tables", "penguins.csv")
     if not path.is_file():
         random, path = np.random.default_rng(0), Path("penguins.csv")
         kinds = random.integers(3, size=333)
-        table = pd.DataFrame(random.normal(size=(333, 8)) + 1.5 * np.eye(3, 8)[kinds] * 3)
+        table = pd.DataFrame(random.normal(size=(333, 8)) + 4.5 * np.eye(3, 8)[kinds])
         table.add_prefix("x").assign(species=np.array([*"abc"])[kinds]).to_csv(path, index=False)
     return tasks.verb(f"compare {path} --target species --model mlp")
 

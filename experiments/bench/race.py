@@ -36,6 +36,8 @@ class Race:
     fewest_repeats: int = 5
     is_long: bool = False  # One warm call will do.
     output: Path | None = None
+    limit: float | None = None  # The most that gdlab may take, in units of the peer's time.
+    is_first_call: bool = False  # The first calls are what is compared.
     counts_own_memory: bool = False  # Without the pages of a mapped file, which are the system's.
 
 
@@ -81,9 +83,13 @@ def measure(race: Race) -> dict[str, Any]:
     warm = {name: statistics.median(seconds) for name, seconds in samples.items()}
     extra = {name: max(0, seconds - warm[name]) for name, seconds in firsts.items()}
     row |= {"seconds": warm.pop("clock", warm.pop("gdlab")), "compile_seconds": extra["gdlab"]}
+    if race.is_first_call:
+        row["seconds"], warm = first, warm | {name: firsts[name] for name in race.peers}
     if peer:
         row |= {"peer": peer, "peer_seconds": warm.pop(peer), "peer_compile_seconds": extra[peer]}
         row["ratio"] = row["peer_seconds"] / row["seconds"]
+    if race.limit:
+        row["limit"] = race.limit
     if race.flops:
         row["share_of_peak"] = race.flops / row["seconds"] / peak_flops()
     if race.output:

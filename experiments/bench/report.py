@@ -32,6 +32,12 @@ def lines(name: str, row: Row) -> str:
         row.get("peer", ""),
     )
     notes = [f"{other}: {duration(seconds)}" for other, seconds in row["others"].items()]
+    if "limit" in row:
+        times = row["seconds"] / row["peer_seconds"]
+        verdict = "within" if times <= row["limit"] else "OVER"
+        notes.append(
+            f"{times:.2f} times the peer's time: {verdict} the limit of {row['limit']:.3g}"
+        )
     if "share_of_peak" in row:
         notes.append(f"{row['share_of_peak']:.0%} of the speed of a large matrix product")
     if "output_mb" in row:

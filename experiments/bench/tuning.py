@@ -42,17 +42,44 @@ def _race(problem: gd.Problem, loss: Callable[..., Any], steps: int) -> Race:
         run = expert.descent(loss, lambda lr: optax.adam(lr, b1, b2), steps)
         return loss(run(lr, problem.x0, *problem.data), *problem.data)
 
-    def trial_loss(trial: Any) -> float:
+    @jax.jit
+    def further(settings: Any, x: Any, state: Any, count: Any) -> Any:
+        def step(_: Any, carry: Any) -> Any:
+            gradient = jax.grad(loss)(carry[0], *problem.data)
+            updates, state = optax.adam(*settings).update(gradient, carry[1])
+            return optax.apply_updates(carry[0], updates), state
+
+        x, state = jax.lax.fori_loop(0, count, step, (x, state))
+        return x, state, loss(x, *problem.data)
+
+    def suggested(trial: Any) -> tuple[float, float, float]:
         lr = trial.suggest_float("lr", 1e-5, 10, log=True)
         b1 = 1 - trial.suggest_float("1 - b1", 0.01, 1, log=True)
         b2 = 1 - trial.suggest_float("1 - b2", 1e-4, 0.5, log=True)
-        with jax.enable_x64(True):
-            return float(final_loss(lr, b1, b2))
+        return lr, b1, b2
 
-    def peer() -> float:
-        study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=next(their_seeds)))
-        study.optimize(trial_loss, n_trials=100)
+    def trial_loss(trial: Any) -> float:
+        return float(final_loss(*suggested(trial)))
+
+    def pruned_loss(trial: Any) -> float:
+        settings, x, taken = suggested(trial), problem.x0, 0
+        state = optax.adam(1.0).init(x)
+        for rung in (steps // 9, steps // 3, steps):
+            x, state, value = further(settings, x, state, rung - taken)
+            trial.report(float(value), taken := rung)
+            if rung < steps and trial.should_prune():
+                raise optuna.TrialPruned
+        return float(value)
+
+    def study_of(objective: Callable[[Any], float], pruner: Any = None) -> float:
+        sampler = optuna.samplers.TPESampler(seed=next(their_seeds))
+        study = optuna.create_study(sampler=sampler, pruner=pruner)
+        with jax.enable_x64(True):
+            study.optimize(objective, n_trials=100)
         return study.best_value
+
+    def with_hyperband() -> float:
+        return study_of(pruned_loss, optuna.pruners.HyperbandPruner(steps // 9, steps))
 
     def seconds_to_reach(tuning: gd.Tuning, best: float) -> float:
         rounds = tuning.progress
@@ -61,7 +88,8 @@ def _race(problem: gd.Problem, loss: Callable[..., Any], steps: int) -> Race:
 
     return Race(
         lambda: gd.tune(problem, gd.Adam, steps=steps, seed=next(our_seeds)),
-        {"Optuna, 100 trials": peer},
+        {"Optuna, 100 trials": lambda: study_of(trial_loss)},
+        also={"Optuna, 100 trials with Hyperband pruning": with_hyperband},
         clock=seconds_to_reach,
         fewest_repeats=9,
     )
