@@ -148,6 +148,25 @@ def test_far_down_a_curved_valley_is_not_a_minimum(start):
     assert run.status != "converged" or run.loss < 1e-9
 
 
+@pytest.mark.parametrize(
+    ("curve", "far"),
+    [
+        (lambda p, t: p[0] * jnp.exp(p[1] / (t + p[2])), [3.5, 4e5, -1.9e68]),
+        (lambda p, t: p[0] + p[1] * jnp.exp(-t / p[2]) - p[1], [3.5, 2.0, 1e40]),
+        (lambda p, t: p[0] * t / (p[1] + t), [1e60 * 81 / 91, 1e60]),
+    ],
+)
+def test_parameters_that_ran_off_to_infinity_are_on_a_plateau(curve, far):
+    t, y = np.arange(1.0, 7), np.array([2, 3, 3.5, 4, 4.5, 4])
+    problem = gd.Problem(lambda p: jnp.sum((curve(p, t) - y) ** 2), far)
+    assert gd.minimize(problem, gd.SGD(0.01)).status == "stalled"
+
+
+def test_a_large_parameter_that_never_matters_is_no_plateau():
+    assert status(lambda p: (p[0] - 1) ** 2 + 0 * p[1], [0, 1e60]) == "converged"
+    assert status(lambda p: (p[0] - p[1]) ** 2, [1e9, 1e9]) == "converged"
+
+
 def test_a_point_that_overflows_under_a_finite_loss_diverges_at_its_own_step():
     class Doubling(gd.Optimizer):
         def update(self, x, gradient, state, step):

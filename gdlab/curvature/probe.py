@@ -8,6 +8,7 @@ import numpy as np
 
 from gdlab.core.arrays import precision
 from gdlab.core.objective import Objective
+from gdlab.optimizers.terrain import hessian_product
 
 NUMBERS_A_CALL = 2**19  # What one call computes, so that it stays near the cache.
 CHEAP = 2**11
@@ -69,10 +70,8 @@ def _evaluate(objective: Objective, inputs: jax.Array) -> jax.Array:
 
     def one(pair: jax.Array) -> jax.Array:
         x, direction = pair
-        if any(name.startswith("custom_vjp") for name in objective.loss.graph.primitives):
-            # Such a rule has no forward mode. The Hessian is symmetric, so reverse mode will do.
-            (loss, gradient), pull = jax.vjp(loss_and_gradient, x)
-            (product,) = pull((jnp.zeros_like(loss), direction))
+        if objective.loss.with_gradient is not None:  # The user's rules may have no forward mode.
+            (loss, gradient), product = loss_and_gradient(x), hessian_product(objective, x)(direction)
         else:
             (loss, gradient), (_, product) = jax.jvp(loss_and_gradient, (x,), (direction,))
         return jnp.concatenate([loss[None], gradient, product])

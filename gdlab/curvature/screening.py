@@ -6,23 +6,36 @@ from gdlab.curvature.newton import NOISE_MARGIN, Points, dot, largest, length, s
 from gdlab.curvature.probe import Probe
 
 SCREENING_STEPS = 40
-STRETCHES = np.array([-0.999, 1e-3, 0.03, 0.3, 3])  # One far inwards, then ever further out.
+STRETCHES = np.array([1e-3, 0.03, 0.3, 3])
+LEAST_SHRINKING, SHRINKINGS = 1e-3, 6
+MOST_RUNAWAYS = 4
 
 
 def plain_plateaus(probe: Probe, points: Points) -> np.ndarray:
-    """Where stretching the parameters never raises the loss, although they do matter.
+    """Where stretching some parameters never raises the loss, although shrinking shows they matter.
 
-    Separable classes are like that in all parameters, and saturated units in their own.
+    Separable classes are like that in all parameters, and saturated units in their own. So are a
+    few that have run off towards infinity, which matter again only near the size they came from.
     """
-    x = points.x
-    effect = np.abs(x * probe(x, x * scatter(1, x.shape[1])).product)
+    x, d = points.x, points.x.shape[1]
+    effect = np.abs(x * probe(x, x * scatter(1, d)).product)
     is_saturated = effect <= points.eps * largest(effect)[:, None]
-    rays = np.stack([x, x * is_saturated], axis=1)[:, :, None]
-    loss, gradient, _ = probe(x[:, None, None] + STRETCHES[:, None] * rays)
-    heights = loss - points.loss[:, None, None]
-    level = 64 * points.eps * np.maximum(np.abs(loss[..., :1]), np.abs(points.loss)[:, None, None])
-    never_rises = (np.maximum(heights, dot(gradient, rays)) <= level)[..., 1:].all(axis=-1)
-    return (never_rises & (np.abs(heights[..., 0]) > 1000 * level[..., 0])).any(axis=1)
+    growth = np.abs(x) / np.where(points.start > 0, np.minimum(points.start, 1), 1)
+    rank = np.argsort(np.argsort(-growth))
+    runaways = [(rank <= k) & (growth * LEAST_SHRINKING > 1) for k in range(min(d, MOST_RUNAWAYS))]
+    groups = np.stack([np.ones_like(is_saturated), is_saturated, *runaways], axis=1)
+    is_tried = groups.any(axis=(0, 2))
+    groups, x = groups[:, is_tried, None], x[:, None, None]
+
+    loss, gradient, _ = probe(x + STRETCHES[:, None] * x * groups)
+    here = points.loss[:, None, None]
+    rises = np.maximum(loss - here, dot(gradient, x * groups)).max(axis=-1)
+    least = np.minimum(LEAST_SHRINKING, 1 / largest(growth[:, None, None] * groups))
+    factors = LEAST_SHRINKING * (least / LEAST_SHRINKING) ** np.linspace(0, 1, SHRINKINGS)
+    inner = probe(np.where(groups, factors[..., None] * x, x)).loss
+    level = 64 * points.eps * np.maximum(np.abs(inner[..., :1]), np.abs(here))
+    matters = (np.abs(inner - here) > 1000 * level).any(axis=-1)
+    return ((rises <= level[..., 0]) & matters).any(axis=1)
 
 
 def plain_slopes(probe: Probe, points: Points) -> np.ndarray:

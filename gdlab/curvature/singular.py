@@ -15,6 +15,7 @@ from gdlab.curvature.newton import (
 )
 from gdlab.curvature.probe import Probe
 from gdlab.curvature.rays import judge_rays
+from gdlab.curvature.screening import plain_plateaus
 from gdlab.curvature.verdicts import Shape, Verdicts
 
 
@@ -37,6 +38,8 @@ def judge_singular(probe: Probe, points: Points, hessian: np.ndarray, step: np.n
         group = np.flatnonzero(soft == count)
         error, shape = judge_rays(probe, points[group], model[group], sizes[group])
         verdicts.put(group, Verdicts(np.maximum(error, verdicts.error[group]), shape))
+    if len(flat := np.flatnonzero((soft > 0) & (verdicts.shape == Shape.MINIMUM))):
+        verdicts.refuse(flat[plain_plateaus(probe, points[flat])], Shape.PLATEAU)
     if sizes.shape[1] > 1:
         for i in np.flatnonzero(is_kink & (verdicts.shape == Shape.MINIMUM)):
             one = slice(i, i + 1)

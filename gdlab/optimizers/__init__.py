@@ -7,6 +7,7 @@ from gdlab.errors import InputError
 from gdlab.optimizers.base import Optimizer
 from gdlab.optimizers.lbfgs import ScaledLBFGS
 from gdlab.optimizers.rules import SGD, Adagrad, Adam, AdamW, Momentum, RMSProp, method_of
+from gdlab.optimizers.searches import Backtracking, LevenbergMarquardt, Newton
 from gdlab.optimizers.wrapped import FromOptax, from_optax, is_transformation
 
 __all__ = [
@@ -15,8 +16,11 @@ __all__ = [
     "Adam",
     "AdamW",
     "AnyOptimizer",
+    "Backtracking",
     "FromOptax",
+    "LevenbergMarquardt",
     "Momentum",
+    "Newton",
     "Optimizer",
     "RMSProp",
     "ScaledLBFGS",

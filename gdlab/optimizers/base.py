@@ -17,8 +17,8 @@ Value = Any  # A number, or an array of numbers to sweep.
 Rate = Any  # A value, or a schedule: a function of the step.
 
 # The hyperparameters with a known meaning: the interval that each must lie in.
-AT_LEAST_ZERO = ("lr", "lr_factor", "eps", "weight_decay", "clip")
-BELOW_ONE = ("b1", "b2", "decay")
+AT_LEAST_ZERO = ("lr", "lr_factor", "eps", "weight_decay", "clip", "damping")
+BELOW_ONE = ("b1", "b2", "decay", "shrink", "armijo")
 LEAST_LENGTH = 1e-18  # Of a gradient to clip: its square is still a float32.
 
 
@@ -130,10 +130,7 @@ class Optimizer:
         self, params: Tree, gradient: Tree, state: Any, step: Any, context: Context
     ) -> tuple[Tree, Any]:
         """The next parameters, each leaf in its own type, and the next state."""
-        if self.clip is not None:
-            share = weak(jnp.minimum(1, self.clip / jnp.maximum(length(gradient), LEAST_LENGTH)))
-            gradient = jax.tree.map(lambda leaf: leaf * share, gradient)
-        return self.at_step(step)._advance(params, gradient, state, step, context)
+        return self.at_step(step)._advance(params, self.clipped(gradient), state, step, context)
 
     def bind(self, values: dict[str, Any]) -> Self:
         """A copy with these values, unchecked."""
@@ -168,6 +165,20 @@ class Optimizer:
         """How many gradients it has taken to get to this state."""
         return steps
 
+    def skips_non_finite(self, state: Any) -> bool:
+        """Whether it outlasts a batch whose loss is not finite. Shapes will do for the state."""
+        return False
+
+    def pauses(self, state: Any) -> bool:
+        """Whether it is made to leave the point where it is on some steps."""
+        return False
+
+    def clipped(self, gradient: Tree) -> Tree:
+        if self.clip is None:
+            return gradient
+        share = weak(jnp.minimum(1, self.clip / jnp.maximum(length(gradient), LEAST_LENGTH)))
+        return jax.tree.map(lambda leaf: leaf * share, gradient)
+
     def _begin(self, params: Tree) -> Any:
         return self._settled(self.init(to_vector(params)), params)
 
@@ -184,8 +195,7 @@ class Optimizer:
         """The state in the form that a step gives it: `init` may give a plain 0 for a vector."""
 
         def after_a_step(params: Tree, state: Any) -> Any:
-            context = Context(jnp.zeros(()), lambda tree: to_vector(tree).sum())
-            return self._advance(params, params, state, jnp.asarray(0, int), context)[1]
+            return self._advance(params, params, state, jnp.asarray(0, int), stand_in())[1]
 
         return self.as_state(state, jax.eval_shape(after_a_step, params, state))
 
@@ -235,6 +245,11 @@ class Elementwise(Optimizer):
             moved.append(new_x.astype(x.dtype))
             states.append(new_state)
         return jax.tree.unflatten(structure, moved), _by_name(states, structure)
+
+
+def stand_in() -> Context:
+    """For a step that is taken only to learn its shapes."""
+    return Context(jnp.zeros(()), lambda tree: to_vector(tree).sum())
 
 
 def weak(value: Any) -> Any:

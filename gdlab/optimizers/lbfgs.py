@@ -1,13 +1,11 @@
 """The default for full-batch losses: Optax's L-BFGS, on parameters that are well scaled."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from gdlab.optimizers.base import Context, Optimizer
-from gdlab.optimizers.vectors import Tree, to_tree, to_vector
+from gdlab.optimizers.terrain import Searching, Terrain, without
 
 MOST_PARAMETERS_RESCALED = 300
 STEPS_BETWEEN_RESCALINGS = 25
@@ -17,12 +15,14 @@ LEAST_FALL, MOST_SLOPE = 1e-4, 0.9
 LOSS_NOISE = 1e-6  # Within this share of the loss, the slope judges a step (Hager and Zhang, 2005).
 
 
-class ScaledLBFGS(Optimizer):
+class ScaledLBFGS(Searching):
     """L-BFGS in coordinates z, with x = x₀ + B z, in which the Hessian is close to the identity.
 
     Its first B only evens out the parameters' scales, since curvature far from a minimum says
     little. Then B is renewed from the Hessian every few steps, and the memory with it. With more
     than 300 parameters, or without `rescale`, B is the identity.
+
+    Parameters that are pressed against a bound are held there, and the rest go on as before.
     """
 
     rescale: bool = True
@@ -32,62 +32,35 @@ class ScaledLBFGS(Optimizer):
         return "L-BFGS"
 
     def init(self, x: jax.Array) -> dict[str, Any]:
-        state = {
-            "optax": _lbfgs().init(x),
-            "z": jnp.zeros_like(x),
-            "evaluations": jnp.zeros((), int),
-        }
+        state = super().init(x) | {"optax": _lbfgs().init(x), "z": jnp.zeros_like(x)}
         if self.rescale and x.size <= MOST_PARAMETERS_RESCALED:
-            state["basis"] = jnp.eye(x.size, dtype=x.dtype)
+            state |= {"basis": jnp.eye(x.size, dtype=x.dtype), "held": jnp.zeros(x.size, bool)}
         return state
 
-    def evaluations(self, state: Any, steps: Any) -> Any:
-        return state["evaluations"]
+    def search(self, here: Terrain, state: dict[str, Any], step: Any) -> tuple[jax.Array, Any]:
+        x, is_held = here.x, here.blocks(-here.gradient)
 
-    def _begin(self, params: Tree) -> Any:
-        return self.init(_wide_vector(params))
-
-    def _advance(
-        self, params: Tree, gradient: Tree, state: Any, step: Any, context: Context
-    ) -> tuple[Tree, Any]:
-        x = _wide_vector(params)
-
-        def loss_function(x: jax.Array) -> jax.Array:
-            return context.loss_function(to_tree(x, params)).astype(x.dtype)
-
-        on_vectors = Context(context.loss.astype(x.dtype), loss_function)
-        x, state = self._step(x, _wide_vector(gradient), state, step, on_vectors)
-        return to_tree(x, params), state
-
-    def _step(self, x: Any, gradient: Any, state: Any, step: Any, context: Context) -> Any:
         def rescaled() -> dict[str, Any]:
-            _, product = jax.vjp(jax.grad(context.loss_function), x)
-            (hessian,) = jax.lax.map(product, jnp.eye(x.size, dtype=x.dtype))
-            basis = _basis(hessian, is_first=step == 0)
-            return self.init(x) | {"basis": basis, "evaluations": state["evaluations"] + x.size}
+            basis = _basis(without(here.hessian(), is_held), is_first=step == 0)
+            evaluations = state["evaluations"] + x.size
+            return self.init(x) | {"basis": basis, "held": is_held, "evaluations": evaluations}
 
         if "basis" in state:
             # A Hessian costs a product for each parameter, so a larger one must last longer.
-            interval = max(STEPS_BETWEEN_RESCALINGS, x.size // 2)
-            state = jax.lax.cond(step % interval == 0, rescaled, lambda: state)
-        basis, z = state.get("basis"), state["z"]
-        slope = gradient if basis is None else gradient @ basis
+            is_due = step % max(STEPS_BETWEEN_RESCALINGS, x.size // 2) == 0
+            is_due |= here.low is not None and (is_held != state["held"]).any()
+            state = jax.lax.cond(is_due, rescaled, lambda: state)
+        basis, gradient = state.get("basis"), jnp.where(is_held, 0, here.gradient)
+        z, slope = (x, gradient) if basis is None else (state["z"], gradient @ basis)
         ascent, memory = _lbfgs().update(slope, state["optax"], z)
         dz = -jnp.where(jnp.isfinite(ascent).all() & (ascent @ slope > 0), ascent, slope)
         dx = dz if basis is None else basis @ dz
-        length, trials = _line_search(context.loss_function, x, dx, context.loss, gradient @ dx)
-        changes = {
-            "optax": memory,
-            "z": z + length * dz,
-            "evaluations": state["evaluations"] + trials,
-        }
-        return x + length * dx, state | changes
-
-
-def _wide_vector(tree: Tree) -> jax.Array:
-    """Half precision is too coarse for a memory of curvature."""
-    vector = to_vector(tree)
-    return vector.astype(jnp.promote_types(vector.dtype, jnp.float32))
+        dx = jnp.where(is_held | here.blocks(dx), 0, dx)
+        length, trials = _line_search(here, dx)
+        point, evaluations = here.inside(x + length * dx), state["evaluations"] + trials
+        if basis is not None and here.low is not None:  # A bound may have bent the step.
+            dz = jnp.linalg.solve(basis, point - x) / jnp.where(length > 0, length, 1)
+        return point, state | {"optax": memory, "z": z + length * dz, "evaluations": evaluations}
 
 
 def _lbfgs() -> Any:
@@ -119,21 +92,23 @@ class _Bracket(NamedTuple):
     is_done: Any
 
 
-def _line_search(
-    loss_function: Callable[[jax.Array], jax.Array], x: Any, dx: Any, loss: Any, slope: Any
-) -> tuple[jax.Array, jax.Array]:
+def _line_search(here: Terrain, dx: jax.Array) -> tuple[jax.Array, jax.Array]:
     """A length along `dx` that meets the weak Wolfe conditions, or 0; and the trials that it took.
 
     Optax's zoom search does this too, but takes seconds to compile, and can spin for ever in a
     sweep: its loop does not test the count itself.
     """
+    x, loss, slope = here.x, here.loss, here.gradient @ dx
 
     def narrow(bracket: _Bracket) -> _Bracket:
         good, t, bad, count, _ = bracket
-        value, gradient = jax.value_and_grad(loss_function)(x + t * dx)
-        new_slope, rise = gradient @ dx, value - loss
+        point = here.inside(x + t * dx)
+        value, gradient = jax.value_and_grad(here.function)(point)
+        new_slope = jnp.where(here._replace(x=point).blocks(dx), 0, gradient) @ dx
+        rise = value - loss
+        promised = t * slope if here.low is None else jnp.minimum(here.gradient @ (point - x), 0)
         is_level = (rise <= LOSS_NOISE * jnp.abs(loss)) & (new_slope <= -slope / 2)
-        fell = ((rise <= LEAST_FALL * t * slope) | is_level) & jnp.isfinite(rise + new_slope)
+        fell = ((rise <= LEAST_FALL * promised) | is_level) & jnp.isfinite(rise + new_slope)
         good, bad = jnp.where(fell, t, good), jnp.where(fell, bad, t)
         parabola = jnp.clip(jnp.nan_to_num(slope * t / (2 * (slope * t - rise))), 0.1, 0.5)
         following = jnp.where(good > 0, jnp.minimum((good + bad) / 2, 4 * good), parabola * t)

@@ -1,16 +1,20 @@
 """Optax's optimizers, behind gdlab's interface."""
 
+import contextlib
 import copy
 import functools
 import inspect
-from collections.abc import Hashable
+import logging
+from collections.abc import Hashable, Iterator
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from gdlab.errors import InputError, unknown_name
-from gdlab.optimizers.base import Context, Optimizer, is_axis, number_kind
+from gdlab.optimizers import optax_states
+from gdlab.optimizers.base import Context, Optimizer, is_axis, number_kind, stand_in, weak
 from gdlab.optimizers.vectors import Tree
 
 MODIFIERS = ("lr_scale", "clip")
@@ -99,44 +103,123 @@ class FromOptax(Optimizer):
         return self.begin(x)
 
     def update(self, x: jax.Array, gradient: jax.Array, state: Any, step: Any) -> tuple[Any, Any]:
-        return self.advance(x, gradient, state, step, Context(jnp.zeros(()), jnp.sum))
+        return self.advance(x, gradient, state, step, stand_in())
 
     def evaluations(self, state: Any, steps: Any) -> Any:
         return state.get("evaluations", steps)
 
+    def skips_non_finite(self, state: Any) -> bool:
+        return optax_states.skips_non_finite(state)
+
+    def pauses(self, state: Any) -> bool:
+        return optax_states.pauses(state)
+
+    def begin(self, params: Tree) -> Any:
+        return self._for_step(0, params)[0]._begin(params)
+
+    def advance(
+        self, params: Tree, gradient: Tree, state: Any, step: Any, context: Context
+    ) -> tuple[Tree, Any]:
+        ready, factor = self._for_step(step, params)
+        return ready._advance(params, gradient, state, step, context, factor)
+
+    def _for_step(self, step: Any, params: Tree) -> tuple[Self, Any]:
+        """A copy with the settings to give Optax at this step, and a factor for its updates."""
+        ready = self.at_step(step)
+        if self.is_ready_made:
+            return ready, ready.lr_factor
+        if not self.has_schedule:
+            return ready, None
+        rate, scale = self.lr, weak(self.lr_scale(jnp.asarray(step, int))) if self.lr_scale else 1
+        if callable(rate):
+            # Optax reads a schedule by its own count, which a wrapper may hold back.
+            scheduled = ready.bind({"lr": lambda count: rate(count) * scale})
+            with contextlib.suppress(TypeError, ValueError, jax.errors.JAXTypeError):
+                jax.eval_shape(scheduled._first_step, params)
+                return scheduled, None
+        if ready._reads_rate_in_steps(params):
+            return ready, None
+        if callable(rate):
+            raise InputError(f"{self.name} takes no schedule for its rate. Pass it as lr_scale.")
+        return ready.bind({"lr": weak(rate)}), scale
+
+    def _reads_rate_in_steps(self, params: Tree) -> bool:
+        """Some read it only once, into their first state."""
+        state = jax.eval_shape(self._begin, params)
+
+        def step(rate: Any, params: Tree, state: Any) -> Any:
+            return self.bind({"lr": rate})._advance(params, params, state, 0, stand_in())
+
+        jaxpr = jax.make_jaxpr(step)(1.0, params, state).jaxpr
+        return dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[1][0]
+
+    def _first_step(self, params: Tree) -> Any:
+        return self._advance(params, params, self._begin(params), 0, stand_in())
+
     def _begin(self, params: Tree) -> Any:
-        inner = self.transformation().init(params)
-        has_search = _line_search_steps(inner) is not None
-        state = {"optax": inner} | ({"evaluations": jnp.zeros((), int)} if has_search else {})
+        """Where Optax updates other parameters than those to score, they are the state's `own`."""
+        import optax
+
+        transformation, own = self.transformation(), params
+        with _quietly():
+            inner = transformation.init(params)
+        if optax_states.parts(inner, optax.contrib.DifferentiallyPrivateAggregateState):
+            raise InputError(
+                "optax.contrib.dpsgd and differentially_private_aggregate need a gradient for each "
+                "row, and gdlab takes one for the whole batch, so it does not run them."
+            )
+        if optax_states.parts(inner, optax.LookaheadState):
+            own = optax.LookaheadParams.init_synced(params)
+            inner = transformation.init(own)
+        state = {"optax": inner} | ({"own": own} if optax_states.has_two_points(inner) else {})
+        if optax_states.line_search_steps(inner) is not None:
+            state["evaluations"] = jnp.zeros((), int)
         is_loose = any(jax.typeof(leaf).weak_type for leaf in jax.tree.leaves(state))
         return self._settled(state, params) if is_loose else state
 
     def _advance(
-        self, params: Tree, gradient: Tree, state: Any, step: Any, context: Context
+        self,
+        params: Tree,
+        gradient: Tree,
+        state: Any,
+        step: Any,
+        context: Context,
+        factor: Any = None,
     ) -> tuple[Tree, Any]:
         import optax
 
-        updates, inner = optax.with_extra_args_support(self.transformation()).update(
-            gradient,
-            state["optax"],
-            params,
-            value=context.loss,
-            grad=gradient,
-            value_fn=context.loss_function,
-            # Sophia's name for it, which a line search would refuse.
-            **({} if "evaluations" in state else {"obj_fn": context.loss_function}),
-        )
-        state = {**state, "optax": inner}
+        def loss_and_gradient(point: Tree) -> tuple[jax.Array, Tree]:
+            loss, gradient = jax.value_and_grad(context.loss_function)(point)
+            return loss, self.clipped(jax.tree.map(jnp.conj, gradient))
+
+        own, inner = state.get("own", params), state["optax"]
+        if "own" in state:
+            is_pair = isinstance(own, optax.LookaheadParams)
+            loss, gradient = loss_and_gradient(own.fast if is_pair else own)
+        else:
+            loss, gradient = context.loss, self.clipped(gradient)
+        extras = {"value": loss, "grad": gradient, "value_fn": context.loss_function}
+        if optax_states.parts(inner, optax.contrib.HutchinsonState):
+            extras["obj_fn"] = context.loss_function
+        if optax_states.parts(inner, optax.contrib.SAMState):  # It refuses any other.
+            extras = {"grad_fn": lambda point, _: loss_and_gradient(point)[1]}
+        update = optax.with_extra_args_support(self.transformation()).update
+        updates, inner = update(gradient, inner, own, **extras)
+        if factor is not None:
+            updates = jax.tree.map(lambda update: factor * update, updates)
+        own, state = optax.apply_updates(own, updates), state | {"optax": inner}
         if "evaluations" in state:
-            state["evaluations"] += _line_search_steps(inner)
-        if self.is_ready_made:
-            updates = jax.tree.map(lambda update: self.lr_factor * update, updates)
-        return optax.apply_updates(params, updates), state
+            state["evaluations"] += optax_states.line_search_steps(inner)
+        if "own" not in state:
+            return own, state
+        if bounds := getattr(context, "bounds", None):
+            inner, own = optax_states.inside(inner, own, *bounds)
+        return optax_states.scored_point(inner, own), state | {"optax": inner, "own": own}
 
     def transformation(self) -> Any:
         """Optax's own object, for these settings."""
         if self.is_ready_made:
-            return self.source
+            return _as_pair(self.source)
         try:
             made = self.source(**{_keyword(self.source, k): v for k, v in self.settings.items()})
         except jax.errors.TracerBoolConversionError as error:
@@ -149,7 +232,7 @@ class FromOptax(Optimizer):
                 f"{self.name} must return an Optax optimizer, not {type(made).__name__}. To fix a "
                 "setting of one of gdlab's, use functools.partial(gd.Adam, b1=0.8)."
             )
-        return made
+        return _as_pair(made)
 
     def _is_from_optax(self) -> bool:
         module = getattr(self.source, "__module__", "")
@@ -226,7 +309,13 @@ def from_optax(source: Any, **keywords: Any) -> FromOptax:
 
 
 def is_transformation(value: Any) -> bool:
-    return isinstance(value, tuple) and hasattr(value, "init") and hasattr(value, "update")
+    """Optax's are pairs of functions, but for `MultiSteps`, which can give its pair."""
+    is_pair = isinstance(value, tuple) and hasattr(value, "init") and hasattr(value, "update")
+    return is_pair or inspect.ismethod(getattr(value, "gradient_transformation", None))
+
+
+def _as_pair(made: Any) -> Any:
+    return made if isinstance(made, tuple) else made.gradient_transformation()
 
 
 def _keyword(factory: Any, name: str) -> str:
@@ -235,9 +324,16 @@ def _keyword(factory: Any, name: str) -> str:
     return "learning_rate" if is_renamed else name
 
 
-def _line_search_steps(state: Any) -> Any:
-    def is_info(node: Any) -> bool:
-        return hasattr(node, "num_linesearch_steps")
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """`lookahead` logs a warning when it is given plain parameters, which is how it is found."""
+    logger = logging.getLogger("absl")
 
-    nodes = jax.tree.leaves(state, is_leaf=is_info)
-    return next((node.num_linesearch_steps for node in nodes if is_info(node)), None)
+    def never(record: logging.LogRecord) -> bool:
+        return False
+
+    logger.addFilter(never)
+    try:
+        yield
+    finally:
+        logger.removeFilter(never)

@@ -3,29 +3,70 @@
 import numpy as np
 import pandas as pd
 
+from gdlab import curvature
+from gdlab.core.arrays import precision
 from gdlab.execute import Job
-from gdlab.execute.single import state_vectors, take_step
+from gdlab.execute.single import Step, state_vectors, take_step
+from gdlab.optimizers import Backtracking, LevenbergMarquardt, Newton
 
 MOST_PARAMETERS_LISTED = 8
+MOST_PARAMETERS_FOR_HESSIAN = 3
 
 
 def table(job: Job, steps: int) -> pd.DataFrame:
     """A row a step: x, the loss and gradient there, the state that they give, and the update.
 
-    With many parameters, it shows the length of each vector.
+    With many parameters, it shows the length of each vector. A line search has a row for each
+    trial, of which the last is the step.
     """
     x, state, rows = job.x0, None, []
     for step in range(steps + 1):
         taken = take_step(job, x, state, step)
         row = {"step": step, **_columns(job, "", x), "loss": taken.loss}
         row |= _columns(job, "gradient", taken.gradient)
-        if step < steps:
-            for name, vector in state_vectors(taken.state, job.problem.layout).items():
-                row |= _columns(job, name, vector)
-            row |= _columns(job, "update", taken.x - x)
-        rows.append(row)
+        if step == steps:
+            rows.append(row)
+            break
+        *rejected, last = _workings(job, x, taken, step)
+        rows += [row | trial for trial in rejected]
+        rows.append(row | last | _columns(job, "update", taken.x - x))
         x, state = taken.x, taken.state
-    return pd.DataFrame(rows)
+    table = pd.DataFrame(rows)
+    updates = [name for name in table if name in _columns(job, "update", x)]
+    return table[[*table.columns.drop(updates), *updates]]
+
+
+def _workings(job: Job, x: np.ndarray, taken: Step, step: int) -> list[dict[str, object]]:
+    """What the rule worked out on the way to its update."""
+    rule, shown = job.optimizer, dict[str, object]()
+    if isinstance(rule, Backtracking):
+        return _trials(job, rule, x, taken, step)
+    if isinstance(rule, LevenbergMarquardt):
+        return [{"trials": int(taken.state["trials"]), "next damping": float(taken.state["damping"])}]
+    if isinstance(rule, Newton) and len(x) <= MOST_PARAMETERS_FOR_HESSIAN and not job.is_noisy:
+        hessian, label = curvature.hessian(job.objective, x), job.problem.label
+        for i, j in zip(*np.triu_indices(len(x)), strict=True):
+            shown[f"hessian {label(i)},{label(j)}" if len(x) > 1 else "hessian"] = hessian[i, j]
+    for name, vector in state_vectors(taken.state, job.problem.layout).items():
+        shown |= _columns(job, name, vector)
+    return [shown]
+
+
+def _trials(
+    job: Job, rule: Backtracking, x: np.ndarray, taken: Step, step: int
+) -> list[dict[str, object]]:
+    with precision(job.dtype):
+        first, gradient = float(rule.at_step(step).lr), np.asarray(rule.clipped(taken.gradient))
+    count, trials = int(taken.state["trials"]), []
+    for rate in first * float(rule.shrink) ** np.arange(count):
+        point = np.clip(x - rate * gradient, *getattr(job.problem, "bounds", None) or (None, None)).astype(x.dtype)
+        trials.append({
+            "trial rate": rate,
+            "trial loss": take_step(job, point, None, step).loss,
+            "loss needed": taken.loss + float(rule.armijo * gradient @ (point - x)),
+            "trial": "accepted" if len(trials) == count - 1 else "too far",
+        })  # fmt: skip
+    return trials
 
 
 def _columns(job: Job, kind: str, vector: np.ndarray) -> dict[str, float]:
@@ -43,7 +84,7 @@ def _columns(job: Job, kind: str, vector: np.ndarray) -> dict[str, float]:
 
 def _free_name(label: str, job: Job) -> str:
     """A parameter may be called `m` or `loss`, as another column is."""
-    taken = {"step", "loss"}
+    taken = {"step", "loss", "trial", "trials"}
     if job.problem.layout.size == 1:
-        taken |= {"gradient", "update", "velocity", "sum", "m", "v"}
+        taken |= {"gradient", "update", "velocity", "sum", "hessian", "m", "v"}
     return f"parameter {label}" if label in taken else label
