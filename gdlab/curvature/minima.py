@@ -1,13 +1,13 @@
 """Whether points are minima, judged so that no rescaling of loss or parameters changes it."""
 
-from collections.abc import Sequence
+import functools
 
 import numpy as np
 
 from gdlab.core.objective import Objective
 from gdlab.curvature.large import judge_large
 from gdlab.curvature.newton import Points, dot, scatter
-from gdlab.curvature.probe import Probe
+from gdlab.curvature.probe import Face, Probe
 from gdlab.curvature.quadratic import Bowl
 from gdlab.curvature.screening import plain_plateaus, plain_slopes
 from gdlab.curvature.smooth import judge_smooth
@@ -16,6 +16,7 @@ from gdlab.curvature.verdicts import Shape, Verdicts
 
 NUMBERS_AT_ONCE = 2**18
 POINTS_AT_ONCE = 4096
+PRESSURE_MARGIN = 16
 SCREENED_FROM = 12  # With fewer parameters, the Hessian costs no more than the screening.
 
 
@@ -23,51 +24,97 @@ class Verifier:
     """Judges points of one objective. Errors up to `accept` count as a minimum.
 
     `quadratic` promises a Hessian that is the same everywhere, with no negative eigenvalue.
+    `bounds` are two rows, low and high, exactly as a point on them has them.
     """
 
-    def __init__(self, objective: Objective, x: np.ndarray, accept: float, quadratic: bool) -> None:
+    def __init__(
+        self,
+        objective: Objective,
+        x: np.ndarray,
+        accept: float,
+        quadratic: bool,
+        bounds: np.ndarray | None = None,
+    ) -> None:
         """Only the length and the precision of the rows of `x` matter."""
-        self.probe, self.accept, d = Probe(objective, x), accept, x.shape[1]
-        with np.errstate(all="ignore"):
-            is_bowl = quadratic and d <= MOST_DENSE_IF_CHEAP
-            self.bowl = Bowl(self.probe, d, accept) if is_bowl else None
+        self.probe, self.accept, self.bounds = Probe(objective, x), accept, bounds
+        self.size, self.quadratic = x.shape[1], quadratic
 
-    def __call__(self, x: np.ndarray, x0: np.ndarray, *known: np.ndarray) -> Verdicts:
-        """How far each point x (n, d), reached from x0, is from a local minimum.
-
-        `known` may be the loss and the gradient at each point: a quadratic needs no more.
-        """
+    def __call__(self, x: np.ndarray, x0: np.ndarray) -> Verdicts:
+        """How far each point x (n, d), reached from x0, is from a local minimum."""
         (n, d), x0 = x.shape, np.broadcast_to(x0, x.shape)
         verdicts, at_once = Verdicts.unknown(n), min(1 + NUMBERS_AT_ONCE // d, POINTS_AT_ONCE)
+        judge = self._unbounded if self.bounds is None else self._bounded
         with np.errstate(all="ignore"):
             for first in range(0, n, at_once):
                 some = slice(first, first + at_once)
-                points, *given = (array[some].astype(float) for array in (x, *known))
-                verdicts.put(
-                    some, _judge(self.probe, points, x0[some], self.accept, self.bowl, given)
-                )
+                verdicts.put(some, judge(x[some].astype(float), x0[some]))
         return verdicts
+
+    def _unbounded(self, x: np.ndarray, x0: np.ndarray) -> Verdicts:
+        return _judge(self.probe, x, x0, self.accept, self._whole_bowl)
+
+    def _bounded(self, x: np.ndarray, x0: np.ndarray) -> Verdicts:
+        """A parameter that the slope presses against a bound is right. The rest need a minimum.
+
+        One that is pressed so lightly that the others' error could explain it counts as free.
+        """
+        assert self.bounds is not None
+        (low, high), gradient = self.bounds, self.probe(x).gradient
+        pressure = np.where(x <= low, gradient, np.where(x >= high, -gradient, 0))
+        pressure[:, low == high] = np.inf
+        verdicts = self._on_faces(x, x0, pressure > 0)
+        rows = np.flatnonzero((verdicts.shape == Shape.MINIMUM) & (pressure > 0).any(axis=1))
+        if rows.size:
+            x, x0, pressure = x[rows], x0[rows], pressure[rows]
+            errors = (verdicts.error[rows, None] + self.probe.eps) * x * (pressure <= 0)
+            changes = self.probe(x[:, None], errors[:, None] * scatter(4, self.size)).product
+            is_held = (pressure > 0) & ~(pressure <= PRESSURE_MARGIN * np.abs(changes).max(axis=1))
+            again = (is_held != (pressure > 0)).any(axis=1)
+            verdicts.put(rows[again], self._on_faces(x[again], x0[again], is_held[again]))
+        return verdicts
+
+    def _on_faces(self, x: np.ndarray, x0: np.ndarray, is_held: np.ndarray) -> Verdicts:
+        verdicts = Verdicts.unknown(len(x))
+        _, firsts, faces = np.unique(np.where(is_held, x, np.inf), True, True, axis=0)
+        for face, first in enumerate(firsts):
+            rows, free = np.flatnonzero(faces == face), ~is_held[first]
+            if free.all():
+                verdicts.put(rows, self._unbounded(x[rows], x0[rows]))
+            elif free.any():
+                probe = Face(self.probe, x[first], free)
+                points, starts = x[rows][:, free], x0[rows][:, free]
+                bowl = self._bowl(probe, int(free.sum()))
+                verdicts.put(rows, _judge(probe, points, starts, self.accept, bowl))
+            else:
+                verdicts.put(rows, Verdicts.by_error(0 * self.probe(x[rows]).loss, self.accept))
+        return verdicts
+
+    @functools.cached_property
+    def _whole_bowl(self) -> Bowl | None:
+        return self._bowl(self.probe, self.size)
+
+    def _bowl(self, probe: Probe, size: int) -> Bowl | None:
+        is_bowl = self.quadratic and size <= MOST_DENSE_IF_CHEAP
+        return Bowl(probe, size, self.accept) if is_bowl else None
 
 
 def verify(
-    objective: Objective, x: np.ndarray, x0: np.ndarray, accept: float, quadratic: bool = False
-) -> Verdicts:
-    return Verifier(objective, x, accept, quadratic)(x, x0)
-
-
-def _judge(
-    probe: Probe,
+    objective: Objective,
     x: np.ndarray,
     x0: np.ndarray,
     accept: float,
-    bowl: Bowl | None,
-    known: Sequence[np.ndarray] = (),
+    quadratic: bool = False,
+    bounds: np.ndarray | None = None,
+) -> Verdicts:
+    return Verifier(objective, x, accept, quadratic, bounds)(x, x0)
+
+
+def _judge(
+    probe: Probe, x: np.ndarray, x0: np.ndarray, accept: float, bowl: Bowl | None
 ) -> Verdicts:
     n, d = x.shape
     is_small = d < SCREENED_FROM and bowl is None
-    if known and bowl is not None:
-        loss, gradient = known
-    elif is_small:
+    if is_small:
         loss, gradient, hessian = probe.with_hessians(x)
     else:
         loss, gradient, _ = probe(x)

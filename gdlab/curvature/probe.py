@@ -64,6 +64,21 @@ class Probe:
         return outputs[:count]
 
 
+class Face(Probe):
+    """The same objective as a function of the `free` parameters, with the rest as in `point`."""
+
+    def __init__(self, whole: Probe, point: np.ndarray, free: np.ndarray) -> None:
+        self.dtype, self.eps, self.cost = whole.dtype, whole.eps, whole.cost
+        self._whole, self._point, self._free = whole, point, free
+
+    def __call__(self, points: np.ndarray, directions: np.ndarray | float = 0.0) -> Probed:
+        shape = (*np.broadcast(points, directions).shape[:-1], len(self._free))
+        at, along = np.broadcast_to(self._point, shape).copy(), np.zeros(shape)
+        at[..., self._free], along[..., self._free] = points, directions
+        loss, gradient, product = self._whole(at, along)
+        return Probed(loss, gradient[..., self._free], product[..., self._free])
+
+
 @jax.jit
 def _evaluate(objective: Objective, inputs: jax.Array) -> jax.Array:
     loss_and_gradient = jax.value_and_grad(objective)

@@ -88,8 +88,9 @@ class LevenbergMarquardt(Searching):
     """Levenberg (1944) and Marquardt (1963): x ← x - (JᵀJ + λ D)⁻¹ Jᵀr, for residuals r with
     slopes J. The loss must be a sum or a mean of squares, such as `jnp.sum(r**2)`.
 
-    D is the largest diagonal of JᵀJ so far (Moré, 1978). λ starts at `damping`. It rises until a
-    trial lowers the loss, and falls when the loss fell as predicted (Nielsen, 1999).
+    D is the diagonal of JᵀJ, kept from falling by more than half a step, so that a parameter that
+    stops mattering does not leap away. λ starts at `damping`. It rises until a trial lowers the
+    loss, and falls when the loss fell as predicted (Nielsen, 1999).
 
     >>> decay = Problem(lambda p: jnp.sum((p[0] * jnp.exp(-p[1] * t) - y) ** 2), x0=[1, 1])
     >>> minimize(decay, LevenbergMarquardt()).x
@@ -106,7 +107,7 @@ class LevenbergMarquardt(Searching):
 
     def search(self, here: Terrain, state: State, step: Any) -> tuple[Array, State]:
         x, curvature = here.x, gauss_newton(here.function, here.x)
-        diagonal = jnp.maximum(state["diagonal"], jnp.diag(curvature))
+        diagonal = jnp.maximum(state["diagonal"] / 2, jnp.diag(curvature))
 
         def attempt(last: _Trial) -> _Trial:
             point = here.level_point(curvature + last.damping * jnp.diag(diagonal))

@@ -10,10 +10,10 @@ import numpy as np
 
 from gdlab import curvature, execute
 from gdlab.execute import Job, Settings
-from gdlab.optimizers import Adam, Momentum, Optimizer, ScaledLBFGS
+from gdlab.optimizers import Adam, LevenbergMarquardt, Momentum, Optimizer, ScaledLBFGS
 from gdlab.optimizers.lbfgs import MOST_PARAMETERS_RESCALED
 from gdlab.problems import Problem
-from gdlab.problems.models import LeastSquares, LinearModel, Network
+from gdlab.problems.models import LeastSquares, LinearModel, Model, Network
 
 USUAL_STEPS = 1000
 MOST_NESTEROV_STEPS = 2_000_000
@@ -42,11 +42,15 @@ def with_default_optimizer(problem: Problem, settings: Settings) -> tuple[Optimi
         settings = settings.replace(batch_size=NETWORK_BATCH_SIZE)
     if (job := Job(problem, Adam(0.0), settings)).is_noisy:
         return _adam(job)
-    if isinstance(problem, LeastSquares) and (tuned := _nesterov(problem, settings)):
+    is_plain = isinstance(problem, LeastSquares) and not problem.bounds
+    if isinstance(problem, LeastSquares) and is_plain and (tuned := _nesterov(problem, settings)):
         return tuned
     if is_network:  # Its weights are on one scale already.
         return ScaledLBFGS(rescale=False), _with_budget(settings, NETWORK_STEPS)
-    is_easy = isinstance(problem, LinearModel) and problem.layout.size <= MOST_PARAMETERS_RESCALED
+    is_small = problem.layout.size <= MOST_PARAMETERS_RESCALED
+    if isinstance(problem, Model) and problem.classes is None and is_small and not is_plain:
+        return LevenbergMarquardt(), _with_budget(settings, LBFGS_STEPS)  # A formula, or bounds.
+    is_easy = isinstance(problem, LinearModel) and is_small
     return ScaledLBFGS(), _with_budget(settings, CONVEX_STEPS if is_easy else LBFGS_STEPS)
 
 

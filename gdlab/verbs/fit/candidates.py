@@ -30,7 +30,10 @@ class Quadratic(NamedTuple):
 class Scorer:
     """A curve and some rows. Points have a row for each candidate."""
 
-    def __init__(self, curve: Curve, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> None:
+    def __init__(
+        self, curve: Curve, X: np.ndarray, y: np.ndarray, weights: np.ndarray, bounds: np.ndarray
+    ) -> None:
+        self.low, self.high = bounds
         # Residuals of ordinary size, whose squares neither overflow nor vanish.
         self.curve, self.rows = curve, (X, y, np.sqrt(weights) / (np.abs(y).max() or 1))
         self.is_linear = np.zeros(len(curve.parameters), bool)
@@ -58,12 +61,18 @@ class Scorer:
                 self.is_linear = trial
 
     def projected(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The points with their linear parameters at their best, and about the loss there."""
+        """The points in bounds, with their linear parameters at their best; and about the loss."""
         linear = self.is_linear
-        points = np.where(linear, 0.0, points)
+        points = np.where(linear, 0.0, np.clip(points, self.low, self.high))
         loss, pull, gram = self.quadratic(points)
-        points[:, linear] = _solve(gram[:, linear][:, :, linear], pull[:, linear], 0)
-        loss = loss - np.sum(points[:, linear] * pull[:, linear], axis=1)
+        pull, gram = pull[:, linear], gram[:, linear][:, :, linear]
+        best, low, high = _solve(gram, pull, 0), self.low[linear], self.high[linear]
+        if (is_out := (best < low) | (best > high)).any():  # The others make up for those.
+            best = np.clip(best, low, high)
+            left = pull - np.einsum("bij,bj->bi", gram, best)
+            best = np.clip(best + _solve(gram, left, np.where(is_out, np.inf, 0)), low, high)
+        points[:, linear] = best
+        loss = loss - np.sum(best * (2 * pull - np.einsum("bij,bj->bi", gram, best)), axis=1)
         return points, np.nan_to_num(loss, nan=np.inf, posinf=np.inf, neginf=np.inf)
 
     def improved(self, points: np.ndarray, steps: int) -> tuple[np.ndarray, Quadratic]:
@@ -74,7 +83,9 @@ class Scorer:
             # A parameter that barely matters here should not leap by many times its size.
             caution = np.nan_to_num(here.loss[:, None] / points**2, posinf=0)
             stiffness = (np.einsum("bii->bi", here.gram) + caution) * ~self.is_linear
-            trial = points + _solve(here.gram, here.pull, damping * stiffness)
+            is_held = np.where(here.pull < 0, points <= self.low, points >= self.high)
+            step = _solve(here.gram, here.pull, np.where(is_held, np.inf, damping * stiffness))
+            trial = np.clip(points + step, self.low, self.high)
             if self.is_linear.any():
                 trial = self.projected(trial)[0]
             there = self.quadratic(trial)

@@ -15,6 +15,7 @@ class CoefficientMap:
 
     def __init__(self, model: Model, prepared: Prepared) -> None:
         self.model, self.prepared, self.fixed = model, prepared, prepared.options.fixed or {}
+        self.ranges = prepared.options.bounds or {}
         self.classes = model.classes if len(model.classes or ()) > 2 else None
         self.names = (
             model.curve.all_parameters if isinstance(model, FormulaModel) else model.columns
@@ -31,7 +32,14 @@ class CoefficientMap:
             values += model.scaling.coefficients(model.held * self.prepared.unit)
             values[0] += self.prepared.centre
         values[self.is_fixed] = [self.fixed[name] for name in self.names if name in self.fixed]
+        for name, side in self.on_bounds(parameters).items():  # Exactly, whatever the scaling.
+            values[self.names.index(name)] = self.ranges[name][side == "high"]
         return values
+
+    def on_bounds(self, parameters: np.ndarray) -> dict[str, str]:
+        """For each coefficient that is on a bound, which: "low" or "high"."""
+        free = [name for name in self.names if name not in self.fixed]
+        return {free[j]: side for j, side in self.model.bounds_met(parameters).items()}
 
     @functools.cached_property
     def slopes(self) -> np.ndarray:

@@ -57,4 +57,6 @@ def _newton_decrease(model: LinearModel, w: np.ndarray) -> float:
     stiffness = model.l2 * model.penalised
     gradient = (uncertainty.slopes(model, w, X).T @ misses / len(y) + stiffness * w).ravel()
     hessian = uncertainty.information(model, w) / len(y) + np.diag(stiffness.ravel())
-    return abs(float(gradient @ np.linalg.lstsq(hessian, gradient)[0])) / 2
+    free = np.delete(np.arange(w.size), list(model.bounds_met(w)))
+    step = np.linalg.lstsq(hessian[np.ix_(free, free)], gradient[free])[0]
+    return abs(float(gradient[free] @ step)) / 2

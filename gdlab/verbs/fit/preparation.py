@@ -25,7 +25,7 @@ from gdlab.problems.models import (
 )
 from gdlab.problems.scaling import Scaling, moments
 from gdlab.verbs.fit.curves import FormulaModel
-from gdlab.verbs.fit.named import checked_values, started
+from gdlab.verbs.fit.named import Range, checked_ranges, checked_values, range_table, started
 from gdlab.verbs.fit.terms import FormulaTerms
 
 # Whether each model's target holds classes. The network's does if it looks like them.
@@ -56,6 +56,7 @@ class Options:
     exclude: Any = ()
     categorical: Any = None
     sep: str | None = None
+    bounds: Mapping[str, Range] | None = None
 
     def __post_init__(self) -> None:
         checked_l2(self.l2)
@@ -71,6 +72,8 @@ class Options:
             object.__setattr__(self, "exclude", ())
         if self.fixed is not None:
             object.__setattr__(self, "fixed", checked_values(self.fixed, "fixed"))
+        if self.bounds is not None:
+            object.__setattr__(self, "bounds", checked_ranges(self.bounds, self.fixed or {}))
         if isinstance(self.start, Mapping) and self.model != "mlp":
             object.__setattr__(self, "start", checked_values(self.start, "start"))
 
@@ -111,7 +114,8 @@ def prepare(source: Any, target: str, options: Options, seed: int) -> Prepared:
     intercept = bool(options.intercept) and not is_network
     scaling = None
     if terms is None:
-        may_shift = is_network or (intercept and "intercept" not in (options.fixed or ()))
+        is_tied = "intercept" in {*(options.fixed or ()), *(options.bounds or ())}
+        may_shift = is_network or (intercept and not is_tied)
         scaling = Scaling.learn(data[0], bool(options.scale), intercept, may_shift)
 
     def scaled(rows: Rows) -> Rows | None:
@@ -269,36 +273,41 @@ def _model(
 ) -> Model:
     model: Model
     if terms is not None:
-        model = FormulaModel(terms.curve, data, l2=options.l2, **details)
+        bounds = options.bounds and tuple(range_table(options.bounds, terms.curve.parameters))
+        model = FormulaModel(terms.curve, data, l2=options.l2, bounds=bounds or None, **details)
     elif options.model == "mlp":
-        if options.fixed:
-            raise InputError("A network has no named parameters, so it takes no `fixed`.")
+        if options.fixed or options.bounds:
+            keyword = "fixed" if options.fixed else "bounds"
+            raise InputError(f"A network has no named parameters, so it takes no `{keyword}`.")
         model = Network(data, options.hidden, options.l2, **details)
     else:
         kind = LeastSquares if options.model == "linear" else LinearModel
-        model = kind(data, options.l2, _held(options.fixed, *target_frame, **details), **details)
+        held, bounds = _held_and_bounds(options, *target_frame, **details)
+        model = kind(data, options.l2, held, bounds=bounds, **details)
     return started(model, options.start, options.fixed or {})
 
 
-def _held(
-    fixed: Mapping[str, float] | None,
+def _held_and_bounds(
+    options: Options,
     centre: float,
     unit: float,
     columns: list[str],
     scaling: Scaling,
     classes: list | None,
     **_: Any,
-) -> dict[int, float]:
-    """Fixed coefficients, as weights on the scaled columns."""
-    if not fixed:
-        return {}
+) -> tuple[dict[int, float], tuple[np.ndarray, ...] | None]:
+    """Fixed coefficients, and the bounds of the others, as weights on the scaled columns."""
+    fixed, ranges = options.fixed or {}, options.bounds or {}
+    if not (fixed or ranges):
+        return {}, None
     if classes and len(classes) > 2:
-        raise InputError("With three classes or more, no coefficient can be fixed.")
-    for name in fixed.keys() - set(columns):
+        raise InputError("With three classes or more, no coefficient can be fixed or bounded.")
+    for name in {*fixed, *ranges} - set(columns):
         raise unknown_name("coefficient", name, columns)
     if len(fixed) == len(columns):
         raise InputError("Every coefficient is fixed, so there is nothing to fit.")
-    values = np.array([fixed.get(name, 0.0) for name in columns])
-    values[: scaling.intercept] -= centre
-    values[int(scaling.intercept) :] *= scaling.spread
-    return {j: values[j] / unit for j, name in enumerate(columns) if name in fixed}
+    values = np.vstack([[fixed.get(name, 0.0) for name in columns], range_table(ranges, columns)])
+    values[:, : scaling.intercept] -= centre
+    values[:, int(scaling.intercept) :] *= scaling.spread
+    held = {j: values[0, j] / unit for j, name in enumerate(columns) if name in fixed}
+    return held, tuple(np.delete(values[1:] / unit, list(held), axis=1)) if ranges else None

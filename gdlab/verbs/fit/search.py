@@ -29,7 +29,8 @@ def best_point(model: FormulaModel, given: Mapping[str, float], seed: int) -> np
     random = np.random.default_rng(seed)
     chosen = np.sort(random.choice(model.rows, min(model.rows, MOST_ROWS), replace=False))
     X, y, *weights = (array[chosen] for array in model.data)
-    scorer = Scorer(model.curve, X, y, weights[0] if weights else np.ones(len(y)))
+    bounds = np.array(model.bounds or np.outer([-np.inf, np.inf], np.ones(model.layout.size)))
+    scorer = Scorer(model.curve, X, y, weights[0] if weights else np.ones(len(y)), bounds)
     wanted = np.array([given.get(name, np.nan) for name in model.curve.parameters])
     with np.errstate(all="ignore"):
         points = _explored(scorer, guesses.pool(X, y, random), wanted, random)
@@ -92,6 +93,7 @@ def _explored(
         if np.isfinite(least):
             mutants = slice(GUESSES_A_ROUND // 4, None)
             trials[mutants] = _mutated(found.distinct(gap), trials[mutants], is_guessed, random)
+        trials = _within(trials, scorer.low, scorer.high, random)
         trials, losses = scorer.projected(np.where(np.isnan(wanted), trials, wanted))
         points, there = scorer.improved(trials[_promising(losses, random)], STEPS_A_ROUND)
         found = found.joined(Found.of(points, there, wanted, rows))
@@ -100,6 +102,17 @@ def _explored(
             break
     cheapest, closest = np.argsort(found.cost), np.argsort(found.misfit)
     return found.points[np.append(cheapest[: BATCH // 4], closest[: BATCH // 4])]
+
+
+def _within(
+    trials: np.ndarray, low: np.ndarray, high: np.ndarray, random: np.random.Generator
+) -> np.ndarray:
+    """A guess outside its bounds is mirrored in the nearer one, or else drawn between them."""
+    mirrored = 2 * np.clip(trials, low, high) - trials
+    is_out = (mirrored < low) | (mirrored > high)
+    if not is_out.any():
+        return mirrored
+    return np.where(is_out, low + (high - low) * random.random(trials.shape), mirrored)
 
 
 def _promising(losses: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -35,21 +35,27 @@ class Covariance:
 
 
 def covariance(model: Model, parameters: np.ndarray, mean_weight: float) -> Covariance | None:
-    """None where the slopes are not finite. Weights count rows for classes; else only ratios do."""
+    """None where the slopes are not finite. Weights count rows for classes; else only ratios do.
+
+    A parameter on a bound is held there.
+    """
+    held = list(model.bounds_met(parameters))
     if model.classes is not None:
         root = _square_root(mean_weight * information(model, parameters))
-        return Covariance(*_inverted(root, SQUARED_RESOLUTION), 1.0, math.inf)
+        inverse, flat = _inverted(root, SQUARED_RESOLUTION, held)
+        return Covariance(inverse, flat, 1.0, math.inf)
     if isinstance(model, LeastSquares):
         root = model.system[0] * math.sqrt(model.rows / len(model.system[0]))
     else:
         X, y, *weights = model.data
         with np.errstate(all="ignore"):
-            jacobian = slopes(model, parameters, X)
+            jacobian = np.array(slopes(model, parameters, X))
+        jacobian[:, held] = 0
         if not np.isfinite(jacobian).all():
             return None
         root = exact.reduce_rows(jacobian, y, *weights)[0]
         root *= math.sqrt(model.rows / len(root))
-    inverse, flat = _inverted(root, NEARLY_COLLINEAR)
+    inverse, flat = _inverted(root, NEARLY_COLLINEAR, held)
     freedom = model.rows - inverse.shape[1]
     rmse = scores.scores(model, parameters, model.data, 1)["rmse"]
     noise = rmse * math.sqrt(model.rows / freedom) if freedom else math.nan
@@ -91,13 +97,16 @@ def _square_root(gram: np.ndarray) -> np.ndarray:
     return np.sqrt(np.maximum(values, 0))[:, None] * vectors.T * lengths
 
 
-def _inverted(root: np.ndarray, resolution: float) -> tuple[np.ndarray, np.ndarray]:
+def _inverted(root: np.ndarray, resolution: float, held: list[int]) -> tuple[np.ndarray, ...]:
     """From R, a root of the inverse of RᵀR, and the directions in which there is none."""
+    places, root = np.delete(np.eye(root.shape[1]), held, axis=1), np.delete(root, held, axis=1)
+    if not root.size:
+        return places, places
     lengths = exact.column_lengths(root)
     _, values, directions = np.linalg.svd(root / lengths)
     least = resolution * max(values[0], 1)
     rank = np.count_nonzero(values > least)
-    directions = directions.T / lengths[:, None]
+    directions = places @ (directions.T / lengths[:, None])
     return directions[:, :rank] / values[:rank], directions[:, rank:] / least
 
 

@@ -116,6 +116,7 @@ def _by_term(fit: "Fit", parts: dict[str, Any]) -> pd.DataFrame:
         labels = {"term": values.index}
     table = pd.DataFrame(labels | {name: part.to_numpy().ravel() for name, part in parts.items()})
     remarks = dict.fromkeys(fit.undetermined, "undetermined") | dict.fromkeys(fit.fixed, "fixed")
+    remarks |= {name: f"at its {side} bound" for name, side in fit.on_bounds.items()}
     return table.assign(note=[remarks.get(term, "") for term in table.term]) if remarks else table
 
 
@@ -143,6 +144,11 @@ def _on_errors(fit: "Fit") -> list[str]:
         notes.append(
             f"Not determined, so without a standard error: {_listed(undetermined)}."
             + ("" if collinear else f" {why}; hold some with --fixed.")
+        )
+    if fit.on_bounds and not fit.why_no_errors:
+        notes.append(
+            f"On a bound, so without a standard error: {_listed(fit.on_bounds)}. "
+            "The other errors take those values as known."
         )
     if fit.why_no_errors and fit.coefficients is not None:
         notes.append(f"No standard errors: {fit.why_no_errors}.")
