@@ -8,7 +8,7 @@ import numpy as np
 
 from gdlab.core.arrays import precision
 from gdlab.core.objective import Objective
-from gdlab.optimizers.terrain import hessian_product
+from gdlab.optimizers.vicinity import hessian_product
 
 NUMBERS_A_CALL = 2**19  # What one call computes, so that it stays near the cache.
 CHEAP = 2**11

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from gdlab.optimizers.terrain import Searching, Terrain, without
+from gdlab.optimizers.vicinity import Searching, Vicinity, without
 
 MOST_PARAMETERS_RESCALED = 300
 STEPS_BETWEEN_RESCALINGS = 25
@@ -37,7 +37,7 @@ class ScaledLBFGS(Searching):
             state |= {"basis": jnp.eye(x.size, dtype=x.dtype), "held": jnp.zeros(x.size, bool)}
         return state
 
-    def search(self, here: Terrain, state: dict[str, Any], step: Any) -> tuple[jax.Array, Any]:
+    def search(self, here: Vicinity, state: dict[str, Any], step: Any) -> tuple[jax.Array, Any]:
         x, is_held = here.x, here.blocks(-here.gradient)
 
         def rescaled() -> dict[str, Any]:
@@ -92,7 +92,7 @@ class _Bracket(NamedTuple):
     is_done: Any
 
 
-def _line_search(here: Terrain, dx: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _line_search(here: Vicinity, dx: jax.Array) -> tuple[jax.Array, jax.Array]:
     """A length along `dx` that meets the weak Wolfe conditions, or 0; and the trials that it took.
 
     Optax's zoom search does this too, but takes seconds to compile, and can spin for ever in a

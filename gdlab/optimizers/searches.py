@@ -10,7 +10,7 @@ from jax import Array
 from gdlab.errors import InputError
 from gdlab.optimizers.base import Rate, Value
 from gdlab.optimizers.residuals import gauss_newton
-from gdlab.optimizers.terrain import Searching, Terrain
+from gdlab.optimizers.vicinity import Searching, Vicinity
 
 State = dict[str, Array]
 
@@ -33,7 +33,7 @@ class Newton(Searching):
 
     needs_matrix = True
 
-    def search(self, here: Terrain, state: State, step: Any) -> tuple[Array, State]:
+    def search(self, here: Vicinity, state: State, step: Any) -> tuple[Array, State]:
         x = here.x
         target = here.level_point(here.hessian() + self.damping * jnp.eye(x.size, dtype=x.dtype))
         point = target + (1 - self.lr) * (x - target)
@@ -59,7 +59,7 @@ class Backtracking(Searching):
     def init(self, x: Array) -> State:
         return super().init(x) | {"trials": jnp.zeros((), int)}
 
-    def search(self, here: Terrain, state: State, step: Any) -> tuple[Array, State]:
+    def search(self, here: Vicinity, state: State, step: Any) -> tuple[Array, State]:
         def point_at(rate: Array) -> Array:
             return here.inside(here.x - rate * here.gradient)
 
@@ -105,7 +105,7 @@ class LevenbergMarquardt(Searching):
         own = {"damping": damping, "diagonal": jnp.zeros_like(x), "trials": jnp.zeros((), int)}
         return super().init(x) | own
 
-    def search(self, here: Terrain, state: State, step: Any) -> tuple[Array, State]:
+    def search(self, here: Vicinity, state: State, step: Any) -> tuple[Array, State]:
         x, curvature = here.x, gauss_newton(here.function, here.x)
         diagonal = jnp.maximum(state["diagonal"] / 2, jnp.diag(curvature))
 

@@ -15,7 +15,7 @@ MOST_PARAMETERS_FOR_A_MATRIX = 5000  # Its 25 million entries take a minute a st
 FLAT_ROUNDINGS = 16  # A curvature within so many roundings of zero is zero.
 
 
-class Terrain(NamedTuple):
+class Vicinity(NamedTuple):
     """The loss around the point `x`. Without bounds, `low` and `high` are None."""
 
     x: Array
@@ -89,7 +89,7 @@ class Searching(Optimizer):
     def init(self, x: Array) -> dict[str, Any]:
         return {"evaluations": jnp.zeros((), int)}
 
-    def search(self, here: Terrain, state: dict[str, Any], step: Any) -> tuple[Array, Any]:
+    def search(self, here: Vicinity, state: dict[str, Any], step: Any) -> tuple[Array, Any]:
         """The next point and state."""
         raise NotImplementedError
 
@@ -117,7 +117,7 @@ class Searching(Optimizer):
             return context.loss_function(to_tree(x, params)).astype(x.dtype)
 
         low, high = (to_vector(side, x.dtype) for side in bounds) if bounds else (None, None)
-        here = Terrain(x, context.loss.astype(x.dtype), _wide_vector(gradient), function, low, high)
+        here = Vicinity(x, context.loss.astype(x.dtype), _wide_vector(gradient), function, low, high)
         point, state = self.search(here, state, step)
         return to_tree(point, params), state
 
