@@ -32,7 +32,8 @@ class FormulaTerms:
         offered = _found(table, options.features) if listed else list(table.columns)
         withheld = _found(table, options.exclude)
         offered = [name for name in offered if name not in withheld]
-        declared = [*fixed, *(options.start if isinstance(options.start, Mapping) else ())]
+        started = options.start if isinstance(options.start, Mapping) else ()
+        declared = [*fixed, *started, *(options.bounds or ())]
         known = frozenset([*offered, *declared])
         names, target = parsed(text, known).variables, table.find(target)
 
