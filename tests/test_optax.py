@@ -231,7 +231,10 @@ def test_a_chain_gets_the_edge_of_its_own_settings():
         return optax.chain(optax.clip(1e3), optax.adam(learning_rate, b1=0.5, b2=0.9))
 
     expected = explained(gd.Adam(0.01, b1=0.5, b2=0.9)).max_lr
-    for optimizer in (chain(0.01), gd.from_optax(lambda learning_rate: chain(learning_rate), lr=0.01)):
+    for optimizer in (
+        chain(0.01),
+        gd.from_optax(lambda learning_rate: chain(learning_rate), lr=0.01),
+    ):
         assert explained(optimizer).max_lr == pytest.approx(expected, rel=1e-6)
 
 
@@ -241,7 +244,9 @@ def test_a_diffrax_solve_runs_with_its_default_adjoint():
 
     def misfit(rate):
         term, saved = diffrax.ODETerm(lambda t, y, k: -k * y), diffrax.SaveAt(ts=times)
-        solved = diffrax.diffeqsolve(term, diffrax.Heun(), 0, 1, 0.05, 1.0, rate, saveat=saved, max_steps=24)
+        solved = diffrax.diffeqsolve(
+            term, diffrax.Heun(), 0, 1, 0.05, 1.0, rate, saveat=saved, max_steps=24
+        )
         return jnp.sum((solved.ys - np.exp(-0.7 * times)) ** 2)
 
     problem = gd.Problem(misfit, 0.2)

@@ -81,7 +81,9 @@ def _from_optax(optimizer: FromOptax, state: Any, steps: int) -> Preconditioner 
         if has_mean:
             return _adam(squares, count, settings)
         is_inside = settings["eps_in_sqrt"]
-        return Preconditioner("rmsprop", (squares + eps) ** 0.5 if is_inside else squares**0.5 + eps)
+        return Preconditioner(
+            "rmsprop", (squares + eps) ** 0.5 if is_inside else squares**0.5 + eps
+        )
 
     with precision(np.float64):
         drift, _, rest = take(1, 0.0, 0.0, 1.0)  # Weight decay moves a point with no gradient.

@@ -86,7 +86,10 @@ def _evaluate(objective: Objective, inputs: jax.Array) -> jax.Array:
     def one(pair: jax.Array) -> jax.Array:
         x, direction = pair
         if objective.loss.with_gradient is not None:  # The user's rules may have no forward mode.
-            (loss, gradient), product = loss_and_gradient(x), hessian_product(objective, x)(direction)
+            (loss, gradient), product = (
+                loss_and_gradient(x),
+                hessian_product(objective, x)(direction),
+            )
         else:
             (loss, gradient), (_, product) = jax.jvp(loss_and_gradient, (x,), (direction,))
         return jnp.concatenate([loss[None], gradient, product])

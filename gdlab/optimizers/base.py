@@ -17,8 +17,8 @@ Value = Any  # A number, or an array of numbers to sweep.
 Rate = Any  # A value, or a schedule: a function of the step.
 
 # The hyperparameters with a known meaning: the interval that each must lie in.
-AT_LEAST_ZERO = ("lr", "lr_factor", "eps", "weight_decay", "clip", "damping")
-BELOW_ONE = ("b1", "b2", "decay", "shrink", "armijo")
+AT_LEAST_ZERO = ("lr", "lr_factor", "eps", "weight_decay", "clip")
+BELOW_ONE = ("b1", "b2", "decay")
 LEAST_LENGTH = 1e-18  # Of a gradient to clip: its square is still a float32.
 
 

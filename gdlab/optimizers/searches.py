@@ -1,5 +1,6 @@
 """The classic rules that look at the loss itself, written by hand."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -8,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from gdlab.errors import InputError
-from gdlab.optimizers.base import Rate, Value
+from gdlab.optimizers.base import Rate, Value, number_kind
 from gdlab.optimizers.residuals import gauss_newton
 from gdlab.optimizers.vicinity import Searching, Vicinity
 
@@ -33,6 +34,10 @@ class Newton(Searching):
 
     needs_matrix = True
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check("damping", self.damping, lambda d: (d >= 0) & (d < np.inf), "finite, not negative")
+
     def search(self, here: Vicinity, state: State, step: Any) -> tuple[Array, State]:
         x = here.x
         target = here.level_point(here.hessian() + self.damping * jnp.eye(x.size, dtype=x.dtype))
@@ -53,8 +58,8 @@ class Backtracking(Searching):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not isinstance(self.shrink, jax.core.Tracer) and np.min(self.shrink) == 0:
-            raise InputError("shrink must be above 0, or the second trial would be no step.")
+        _check("shrink", self.shrink, lambda s: (s > 0) & (s < 1), "above 0 and below 1")
+        _check("armijo", self.armijo, lambda c: (c >= 0) & (c < 1), "at least 0 and below 1")
 
     def init(self, x: Array) -> State:
         return super().init(x) | {"trials": jnp.zeros((), int)}
@@ -100,6 +105,10 @@ class LevenbergMarquardt(Searching):
 
     needs_matrix = True
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check("damping", self.damping, lambda d: (d >= 0) & (d < np.inf), "finite, not negative")
+
     def init(self, x: Array) -> State:
         damping = jnp.asarray(self.damping, x.dtype)
         own = {"damping": damping, "diagonal": jnp.zeros_like(x), "trials": jnp.zeros((), int)}
@@ -131,3 +140,9 @@ class LevenbergMarquardt(Searching):
             "trials": last.count,
             "evaluations": state["evaluations"] + x.size + last.count,
         }
+
+
+def _check(name: str, value: Value, allows: Callable[[np.ndarray], Any], wanted: str) -> None:
+    is_known = not isinstance(value, jax.core.Tracer)
+    if is_known and not (number_kind(value) in "fiu" and allows(np.asarray(value)).all()):
+        raise InputError(f"{name} must be a number: {wanted}; got {value!r:.60}.")

@@ -117,7 +117,9 @@ class Searching(Optimizer):
             return context.loss_function(to_tree(x, params)).astype(x.dtype)
 
         low, high = (to_vector(side, x.dtype) for side in bounds) if bounds else (None, None)
-        here = Vicinity(x, context.loss.astype(x.dtype), _wide_vector(gradient), function, low, high)
+        here = Vicinity(
+            x, context.loss.astype(x.dtype), _wide_vector(gradient), function, low, high
+        )
         point, state = self.search(here, state, step)
         return to_tree(point, params), state
 
@@ -133,7 +135,9 @@ def hessian_product(loss: Callable[[Array], Array], x: Array) -> Callable[[Array
         eps = jnp.finfo(x.dtype).eps
         reach = jnp.max(jnp.abs(direction) / (jnp.abs(x) + eps ** (1 / 4)))
         length = eps ** (1 / 3) / jnp.where(reach > 0, reach, 1)
-        before, after = jax.lax.map(gradient, jnp.stack([x - length * direction, x + length * direction]))
+        before, after = jax.lax.map(
+            gradient, jnp.stack([x - length * direction, x + length * direction])
+        )
         return (after - before) / (2 * length)
 
     def product(direction: Array) -> Array:

@@ -42,7 +42,9 @@ def _workings(job: Job, x: np.ndarray, taken: Step, step: int) -> list[dict[str,
     if isinstance(rule, Backtracking):
         return _trials(job, rule, x, taken, step)
     if isinstance(rule, LevenbergMarquardt):
-        return [{"trials": int(taken.state["trials"]), "next damping": float(taken.state["damping"])}]
+        return [
+            {"trials": int(taken.state["trials"]), "next damping": float(taken.state["damping"])}
+        ]
     if isinstance(rule, Newton) and len(x) <= MOST_PARAMETERS_FOR_HESSIAN and not job.is_noisy:
         hessian, label = curvature.hessian(job.objective, x), job.problem.label
         for i, j in zip(*np.triu_indices(len(x)), strict=True):
@@ -59,7 +61,9 @@ def _trials(
         first, gradient = float(rule.at_step(step).lr), np.asarray(rule.clipped(taken.gradient))
     count, trials = int(taken.state["trials"]), []
     for rate in first * float(rule.shrink) ** np.arange(count):
-        point = np.clip(x - rate * gradient, *getattr(job.problem, "bounds", None) or (None, None)).astype(x.dtype)
+        point = np.clip(
+            x - rate * gradient, *getattr(job.problem, "bounds", None) or (None, None)
+        ).astype(x.dtype)
         trials.append({
             "trial rate": rate,
             "trial loss": take_step(job, point, None, step).loss,
