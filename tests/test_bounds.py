@@ -131,7 +131,7 @@ def table():
 @pytest.mark.parametrize(
     ("bounds", "held"),
     [({"v": (-0.3, None), "u": (0, 9)}, {"v": -0.3}), ({"intercept": (None, 0.7)}, {"intercept": 0.7})],
-)  # fmt: skip
+)
 def test_a_coefficient_on_a_bound_has_no_error_and_the_rest_take_it_as_known(table, bounds, held):
     fit, ((name, value),) = gd.fit(table, "y", bounds=bounds), held.items()
     X = table[list("uvw")].assign(intercept=1.0)

@@ -51,7 +51,7 @@ def _adam(squares: np.ndarray, steps: int, settings: dict[str, Any]) -> Precondi
 
 
 def _from_optax(optimizer: FromOptax, state: Any, steps: int) -> Preconditioner | None:
-    """Many rules keep Adam's or RMSProp's state, so trial steps must show that this is that rule."""
+    """Many rules keep Adam's or RMSProp's state, so trial steps must show which rule it is."""
     import optax
 
     found = optax_states.parts(state, optax.ScaleByAdamState, optax.ScaleByRmsState)

@@ -104,14 +104,14 @@ class Searching(Optimizer):
         if self.needs_matrix and x.size > MOST_PARAMETERS_FOR_A_MATRIX:
             raise InputError(
                 f"{self.name} solves with a matrix of all pairs of parameters, so it takes at most "
-                f"{MOST_PARAMETERS_FOR_A_MATRIX:,}, not {x.size:,}. The default, L-BFGS, needs none."
+                f"{MOST_PARAMETERS_FOR_A_MATRIX:,}, not {x.size:,}. The default needs no matrix."
             )
         return self.init(x)
 
     def _advance(
         self, params: Tree, gradient: Tree, state: Any, step: Any, context: Context
     ) -> tuple[Tree, Any]:
-        x, bounds = _wide_vector(params), getattr(context, "bounds", None)
+        x, bounds = _wide_vector(params), context.bounds
 
         def function(x: Array) -> Array:
             return context.loss_function(to_tree(x, params)).astype(x.dtype)

@@ -212,8 +212,9 @@ class FromOptax(Optimizer):
             state["evaluations"] += optax_states.line_search_steps(inner)
         if "own" not in state:
             return own, state
-        if bounds := getattr(context, "bounds", None):
-            inner, own = optax_states.inside(inner, own, *bounds)
+        if context.bounds:
+            low, high = map(jax.tree.structure(params).unflatten, context.bounds)
+            inner, own = optax_states.inside(inner, own, low, high)
         return optax_states.scored_point(inner, own), state | {"optax": inner, "own": own}
 
     def transformation(self) -> Any:

@@ -19,9 +19,9 @@ def table(job: Job, steps: int) -> pd.DataFrame:
     With many parameters, it shows the length of each vector. A line search has a row for each
     trial, of which the last is the step.
     """
-    x, state, rows = job.x0, None, []
+    x, state, model_state, rows = job.x0, None, None, []
     for step in range(steps + 1):
-        taken = take_step(job, x, state, step)
+        taken = take_step(job, x, state, step, model_state)
         row = {"step": step, **_columns(job, "", x), "loss": taken.loss}
         row |= _columns(job, "gradient", taken.gradient)
         if step == steps:
@@ -30,7 +30,7 @@ def table(job: Job, steps: int) -> pd.DataFrame:
         *rejected, last = _workings(job, x, taken, step)
         rows += [row | trial for trial in rejected]
         rows.append(row | last | _columns(job, "update", taken.x - x))
-        x, state = taken.x, taken.state
+        x, state, model_state = taken.x, taken.state, taken.model_state
     table = pd.DataFrame(rows)
     updates = [name for name in table if name in _columns(job, "update", x)]
     return table[[*table.columns.drop(updates), *updates]]
@@ -62,7 +62,7 @@ def _trials(
     count, trials = int(taken.state["trials"]), []
     for rate in first * float(rule.shrink) ** np.arange(count):
         point = np.clip(
-            x - rate * gradient, *getattr(job.problem, "bounds", None) or (None, None)
+            x - rate * gradient, *job.problem.bounds or (None, None)
         ).astype(x.dtype)
         trials.append({
             "trial rate": rate,
