@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from gdlab import problems
     from gdlab.execute import Status
     from gdlab.optimizers import SGD, Adagrad, Adam, AdamW, Momentum, Optimizer, RMSProp, from_optax
+    from gdlab.optimizers.searches import Backtracking, LevenbergMarquardt, Newton
     from gdlab.problems import Problem, formula, least_squares, logistic, mlp
     from gdlab.saving import load
     from gdlab.verbs.checks import check_gradient, check_optimizer
@@ -28,10 +29,11 @@ hooks.load_saving = lambda: importlib.import_module("gdlab.saving")
 
 __version__ = VERSION
 __all__ = [
-    "SGD", "Adagrad", "Adam", "AdamW", "Comparison", "Explanation", "Fit", "InputError", "Momentum",
-    "Optimizer", "Problem", "RMSProp", "Run", "Status", "Sweep", "Tuning", "check_gradient",
-    "check_optimizer", "compare", "explain", "fit", "formula", "from_optax", "least_squares",
-    "load", "logistic", "minimize", "mlp", "problems", "sweep", "tune", "unroll",
+    "SGD", "Adagrad", "Adam", "AdamW", "Backtracking", "Comparison", "Explanation", "Fit",
+    "InputError", "LevenbergMarquardt", "Momentum", "Newton", "Optimizer", "Problem", "RMSProp",
+    "Run", "Status", "Sweep", "Tuning", "check_gradient", "check_optimizer", "compare", "explain",
+    "fit", "formula", "from_optax", "least_squares", "load", "logistic", "minimize", "mlp",
+    "problems", "sweep", "tune", "unroll",
 ]  # fmt: skip
 
 # Names load on first use, so that `gdlab --help` need not wait for JAX.
@@ -48,6 +50,7 @@ _NAMES_BY_MODULE = {
     "verbs.sweep": "Sweep sweep",
     "verbs.tune": "Tuning tune",
     "optimizers": "SGD Adagrad Adam AdamW Momentum Optimizer RMSProp from_optax",
+    "optimizers.searches": "Backtracking LevenbergMarquardt Newton",
     "problems": "Problem formula least_squares logistic mlp",
 }
 

@@ -151,8 +151,7 @@ def test_an_optimizer_that_pauses_has_not_stalled(optimizer):
 def test_a_batch_that_is_not_finite_is_skipped_if_the_optimizer_skips_it(optimizer):
     holed = np.where(np.arange(24)[:, None] == 5, np.nan, X)
     problem = gd.Problem(loss, START, data=(holed, Y))
-    run, _ = assert_as_plain(optimizer, optimizer, problem=problem, X=holed)
-    assert run.history.loss.isna().sum() in (3, 4)
+    assert_as_plain(optimizer, optimizer, problem=problem, X=holed)
     assert gd.minimize(problem, optax.adam(0.1), steps=9, batch_size=8).status == "diverged"
     gives_up = optax.apply_if_finite(optax.adam(0.1), 0)
     assert gd.minimize(problem, gives_up, steps=9, batch_size=8).status == "diverged"

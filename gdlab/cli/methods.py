@@ -18,7 +18,10 @@ from gdlab.optimizers import (
     Adagrad,
     Adam,
     AdamW,
+    Backtracking,
+    LevenbergMarquardt,
     Momentum,
+    Newton,
     Optimizer,
     RMSProp,
     ScaledLBFGS,
@@ -30,8 +33,9 @@ from gdlab.optimizers.wrapped import is_transformation
 
 # In the order in which settings imply one: --lr alone means SGD, and with --beta, momentum.
 HAND_WRITTEN: dict[str, type[Optimizer]] = {
-    rule.__name__.lower(): rule for rule in (SGD, Momentum, Adam, AdamW, RMSProp, Adagrad)
-}
+    rule.__name__.lower(): rule
+    for rule in (SGD, Momentum, Adam, AdamW, RMSProp, Adagrad, Newton, Backtracking)
+} | {"lm": LevenbergMarquardt}
 USUAL_RIVALS = ["sgd", "momentum", "rmsprop", "adam"]
 MODIFIERS = ("clip", "lr_scale")
 # What Optax calls the settings that have options of their own.
@@ -125,7 +129,10 @@ def as_options(chosen: Optimizer) -> dict[str, Any] | None:
     """The options that give this optimizer, if any do."""
     if chosen.lr_scale is not None or type(chosen) not in HAND_WRITTEN.values():
         return None
-    return {"optimizer": chosen.name.lower()} | chosen.hyperparameters
+    name = next(name for name, rule in HAND_WRITTEN.items() if rule is type(chosen))
+    flags = {k: v for k, v in chosen.hyperparameters.items() if k in names_in(Method)}
+    others = (f"{k}={v}" for k, v in chosen.hyperparameters.items() if k not in flags)
+    return {"optimizer": ":".join([name, *others])} | flags
 
 
 def rivals(command: Command) -> list[Choice]:

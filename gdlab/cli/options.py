@@ -43,6 +43,10 @@ class Source:
             "--starts",
         ),
     ] = None
+    bounds: Annotated[
+        Texts,
+        option("Options", "A=LOW:HIGH", "Keep parameters in ranges: a=0:,b=-1:1, or 0:1 for all"),
+    ] = None
 
 
 @dataclass(frozen=True)
@@ -83,8 +87,9 @@ class Method:
         option(
             "Optimizer",
             "NAME",
-            "gd or sgd, momentum, nesterov, adam, adamw, rmsprop, adagrad, lbfgs; one of Optax's, "
-            "such as lion; or file.py:name. Settings may follow, as in lion:b1=0.95.",
+            "gd or sgd, momentum, nesterov, adam, adamw, rmsprop, adagrad, lbfgs, newton, "
+            "backtracking, lm; one of Optax's, such as lion; or file.py:name. Settings may follow, "
+            "as in newton:damping=1.",
             "--optimizer",
             "--optimizers",
         ),

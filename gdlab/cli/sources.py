@@ -36,6 +36,10 @@ def table_arguments(command: Command) -> dict[str, Any]:
         arguments[name] = values.names(arguments[name])
     if "fixed" in arguments:
         arguments["fixed"] = values.by_name(arguments["fixed"], "--fixed")
+    if texts := command[Source].bounds:
+        arguments["bounds"] = values.ranges(texts, "--bounds")
+        if not isinstance(arguments["bounds"], dict):
+            raise InputError("For a table, --bounds names each coefficient, as in a=0:,b=-1:1.")
     if "hidden" in arguments:
         layers = arguments["hidden"].split(",")
         arguments["hidden"] = [values.whole(units, "--hidden") for units in layers]
@@ -54,6 +58,8 @@ def problem_and_starts(command: Command) -> tuple[Problem, Any]:
     """The problem, moved to its start if there is one; the starts, if there are several."""
     texts = command[Source].start or []
     problem = _table_problem(command) if is_table(command) else _named_problem(command)
+    if (bounds := command[Source].bounds) and not is_table(command):
+        problem = problem.within(values.ranges(bounds, "--bounds"))
     if not texts:
         return problem, None
     starts = points(texts, problem, "--start", rest=problem.x0 if is_table(command) else None)

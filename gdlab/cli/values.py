@@ -10,6 +10,7 @@ import numpy as np
 from gdlab.errors import InputError
 
 MOST_VALUES = 10_000_000
+Range = tuple[float | None, float | None]
 _WORDS = {"true": True, "false": False, "none": None}
 
 
@@ -70,6 +71,21 @@ def by_name(texts: list[str], option: str) -> dict[str, float]:
     if "" in given or len(given) < len(items):
         raise InputError(f"{option} must name every value once, as in a=1,b=2.")
     return {name: number(value, option) for name, value in given.items()}
+
+
+def ranges(texts: list[str], option: str) -> Range | dict[str, Range]:
+    """`a=0:,b=-1:1` as a dict of pairs, with None for an open end; `0:1` as one pair."""
+    items = [item.rpartition("=") for item in names(texts)]
+    given = {name.strip(): text.split(":") for name, _, text in items}
+    is_named = "" not in given and len(given) == len(items)
+    if not (is_named or len(items) == 1) or any(len(ends) != 2 for ends in given.values()):
+        raise InputError(f"{option} gives each parameter one range LOW:HIGH, as in a=0:,b=-1:1.")
+
+    def end(text: str) -> float | None:
+        return number(text, option) if text.strip() else None
+
+    pairs = {name: (end(low), end(high)) for name, (low, high) in given.items()}
+    return pairs if is_named else pairs[""]
 
 
 def split_specs(text: str) -> list[str]:

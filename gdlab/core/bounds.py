@@ -1,5 +1,8 @@
 """Box bounds on the parameters."""
 
+import itertools
+from collections.abc import Callable, Mapping
+from numbers import Real
 from typing import Any, NamedTuple
 
 import jax
@@ -7,8 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from gdlab.core.layout import Layout
-from gdlab.errors import InputError
+from gdlab.errors import InputError, unknown_name
 from gdlab.optimizers.vectors import Tree, to_vector
+
+MOST_LABELS = 10_000
 
 
 class Bounds(NamedTuple):
@@ -46,6 +51,31 @@ class Bounds(NamedTuple):
     def _by_leaf(self, function: Any, params: Tree, *more: list[Any]) -> Tree:
         leaves, structure = jax.tree.flatten(params)
         return jax.tree.unflatten(structure, map(function, leaves, self.low, self.high, *more))
+
+
+def by_label(
+    ranges: Mapping[str, Any], layout: Layout, label: Callable[[int], str]
+) -> tuple[Any, Any]:
+    """(low, high), from a pair for each of some coordinates or whole leaves, by their names."""
+    places = {
+        path: slice(*ends)
+        for path, ends in zip(layout.paths, itertools.pairwise(layout.offsets), strict=True)
+    }
+    places |= {label(j): slice(j, j + 1) for j in range(min(layout.size, MOST_LABELS))}
+    table = np.outer([-np.inf, np.inf], np.ones(layout.size))
+    for name, pair in ranges.items():
+        if name not in places:
+            raise unknown_name("parameter", name, places)
+        if not (isinstance(pair, tuple | list) and len(pair) == 2) or not all(
+            isinstance(end, Real | None) for end in pair
+        ):
+            raise InputError(f"The bounds of {name} are a pair of numbers, as in (0, None).")
+        for row, end in zip(table, pair, strict=True):
+            row[places[name]] = row[places[name]] if end is None else end
+    wide = layout.cast(np.float64)
+    return wide.merge(wide.split(table[0]), fixed=False), wide.merge(
+        wide.split(table[1]), fixed=False
+    )
 
 
 def _coordinates(bound: Any, layout: Layout, open_end: float) -> np.ndarray:

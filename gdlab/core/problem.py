@@ -19,7 +19,7 @@ from gdlab.core.arrays import (
     private_copy,
     usual_products,
 )
-from gdlab.core.bounds import Bounds
+from gdlab.core.bounds import Bounds, by_label
 from gdlab.core.convention import Convention, Extras, TracedLoss
 from gdlab.core.layout import Layout
 from gdlab.core.model_state import refuse_state_in
@@ -133,6 +133,12 @@ class Problem:
     def leaf_bounds(self) -> Bounds | None:
         return self.bounds and Bounds(*map(self.layout.split, self.bounds))
 
+    @property
+    def rounded_bounds(self) -> np.ndarray | None:
+        """Two rows of coordinates, exactly as a point on the bounds has them."""
+        with np.errstate(over="ignore"):
+            return self.layout.rounded(np.array(self.bounds)) if self.bounds else None
+
     def parameters(self, x: Any, state_arrays: list[Any] | None = None) -> Any:
         """The user's form of these coordinates. An NNX module gets this state, or the first."""
         return self.model(self.layout.split(x), state_arrays)
@@ -191,6 +197,32 @@ class Problem:
         return self.changed(
             x0=start, _first_start=start, has_random_start=False, source=source, state_arrays=state
         )
+
+    def within(self, bounds: tuple[Any, Any] | Mapping[str, tuple[Any, Any]]) -> Self:
+        """The same problem with other bounds: `(low, high)`, or such a pair for some names.
+
+        >>> formula("(x + 1)^2 + y^2", x0=1).within({"x": (0, None)})
+        """
+        if isinstance(bounds, Mapping):
+            bounds = by_label(bounds, self.layout, self.label)
+        box, optimum, source = Bounds.of(bounds, self._own_layout), self._optimum, None
+        if optimum is not None and (np.clip(x := self.layout.flatten(optimum), *box) != x).any():
+            optimum = None
+        if self.source and self.layout.size <= MOST_NUMBERS_WRITTEN:
+            names = map(self.label, range(self.layout.size))
+            ends = (
+                tuple(float(end) if np.isfinite(end) else None for end in pair)
+                for pair in zip(*box, strict=True)
+            )
+            source = f"{self.source}.within({dict(zip(names, ends, strict=True))})"
+        return self.changed(bounds=box, _optimum=optimum, source=source)
+
+    def bounds_met(self, x: np.ndarray) -> dict[int, str]:
+        """For each of these coordinates that is on a bound, which: "low" or "high"."""
+        if (bounds := self.rounded_bounds) is None:
+            return {}
+        side, place = np.nonzero(np.ravel(x) == bounds)
+        return {int(j): ("low", "high")[s] for j, s in sorted(zip(place, side, strict=True))}
 
     def on_rows(self, kept: np.ndarray) -> Self:
         """The same problem on some of its rows, in memory."""

@@ -85,7 +85,9 @@ def _evaluate(objective: Objective, inputs: jax.Array) -> jax.Array:
 
     def one(pair: jax.Array) -> jax.Array:
         x, direction = pair
-        if objective.loss.with_gradient is not None:  # The user's rules may have no forward mode.
+        if (
+            objective.loss.function.with_gradient is not None
+        ):  # The user's rules may have no forward mode.
             (loss, gradient), product = (
                 loss_and_gradient(x),
                 hessian_product(objective, x)(direction),

@@ -110,7 +110,12 @@ class Case:
     def shape_at(self, x: np.ndarray) -> int:
         accept = self.eps**0.5
         verdicts = curvature.verify(
-            self.objective, x[None], self.x0[None], accept, self.problem.quadratic
+            self.objective,
+            x[None],
+            self.x0[None],
+            accept,
+            self.problem.quadratic,
+            self.problem.rounded_bounds,
         )
         return curvature.Shape.MINIMUM if verdicts.error[0] <= accept else verdicts.shape[0]
 

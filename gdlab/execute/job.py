@@ -18,7 +18,7 @@ from gdlab.core.streams import BatchFunction
 from gdlab.errors import InputError
 from gdlab.execute import rule
 from gdlab.execute.settings import MOST_SEED, Settings, whole
-from gdlab.optimizers import Optimizer
+from gdlab.optimizers import LevenbergMarquardt, Optimizer
 from gdlab.optimizers.base import is_axis
 
 MOST_SEEDS = 100_000_000
@@ -231,6 +231,8 @@ class Job:
         return sorted({*in_steps, *self.score.loss.metric_names})
 
     def objective_on(self, problem: Problem, rows: Rows) -> Objective:
+        if isinstance(self.optimizer, LevenbergMarquardt) and not self.has_batches:
+            problem = problem.changed(rowwise=False)  # Blocks of rows would hide the residuals.
         return Objective.of(problem, rows, max(self.batch_sizes) if self.has_batches else None)
 
     def _compact_rows(self) -> Rows:

@@ -95,6 +95,7 @@ class Options:
     branches: bool  # Skip an update with a branch, where a choice between arrays would copy them.
     eps: float
     repeats_itself: bool
+    skips_batches: bool  # The optimizer deals with those whose loss is not finite.
     own_batches: bool  # Each run has its own rows, since seeds differ.
     is_gathered: bool  # A span holds the rows themselves.
     recorded: tuple[str, ...]
@@ -237,7 +238,8 @@ class _Group:
             event = jnp.where(score <= shared.target_loss, Event.GOAL, event)
         if shared.until is not None:
             event = jnp.where(shared.until(self.problem.leaves(params)), Event.GOAL, event)
-        event = jnp.where(jnp.isfinite(loss), event, Event.LOSS_NOT_FINITE)
+        if not self.options.skips_batches:
+            event = jnp.where(jnp.isfinite(loss), event, Event.LOSS_NOT_FINITE)
         return _Seen(loss, grad_square, event), evaluation
 
     def _update_one(

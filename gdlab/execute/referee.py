@@ -119,6 +119,8 @@ class Referee:
         if self.traced.repeats_itself and self.budget - self.first_step > 1:
             codes[motion.is_back] = Status.CYCLING.code
         codes[motion.is_back & motion.is_still] = Status.STALLED.code
+        if self.traced.pauses:
+            codes[:] = Status.UNFINISHED.code
 
         near, rise = 4 * limits.loose, runs.loss - runs.first_loss
         # One small step says little with noise, and a check of a large network is costly.
@@ -143,7 +145,10 @@ class Referee:
         if len(suspects):
             grows = self._grows_for_ever(take(runs, suspects), places[suspects], ahead)
             codes[suspects[grows]] = Status.DIVERGED.code
-        codes[~np.isfinite(score)] = Status.DIVERGED.code
+        is_spoilt = ~np.isfinite(score)
+        if self.traced.skips_batches and is_spoilt.any():  # One bad row spoils any score.
+            is_spoilt &= ~np.isfinite(runs.loss) & (motion.drift == 0)
+        codes[is_spoilt] = Status.DIVERGED.code
         return codes
 
     def _grows_for_ever(self, runs: Runs, places: np.ndarray, ahead: LookAhead) -> np.ndarray:
@@ -195,4 +200,6 @@ class Referee:
         problem, objective = self.job.problem, self.job.objective
         if self.job.is_noisy and problem.quadratic:  # A Hessian is worth reducing the table for.
             objective = Objective.of(problem, problem.compact(np.inf))
-        return curvature.Verifier(objective, self.x0, self.limits.loose, problem.quadratic)
+        return curvature.Verifier(
+            objective, self.x0, self.limits.loose, problem.quadratic, problem.rounded_bounds
+        )

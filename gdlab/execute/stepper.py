@@ -186,6 +186,7 @@ class Stepper:
             branches=tiling.branches,
             eps=Tolerances.of(job).eps,
             repeats_itself=traced.repeats_itself,
+            skips_batches=traced.skips_batches,
             own_batches=bool(feed and feed.own_batches),
             is_gathered=bool(feed and feed.gathers),
             recorded=self.records.taken_in_kernel if self.records else (),

@@ -130,6 +130,16 @@ class TracedJob:
         keeps_time = optimizer.has_schedule if optimizer.is_built_in else self.optimizer.reads_step
         return not (self.job.is_noisy or keeps_time)
 
+    @property
+    def skips_batches(self) -> bool:
+        """Whether a run goes on after a batch whose loss is not finite."""
+        state = self.optimizer.first_state.output_shapes
+        return self.job.is_noisy and self.job.optimizer.skips_non_finite(state)
+
+    @property
+    def pauses(self) -> bool:
+        return self.job.optimizer.pauses(self.optimizer.first_state.output_shapes)
+
     def batch(self, step: int) -> Batch:
         """A lone run's batch at this step, as the kernel has it."""
         seed, takes_key = self.job.settings.seed, self.job.problem.takes_key

@@ -31,6 +31,27 @@ def solve(X: np.ndarray, y: np.ndarray, resolution: float) -> tuple[np.ndarray, 
     return weights / lengths, int(rank)
 
 
+def solve_within(X: np.ndarray, y: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """The least-squares weights between these bounds. One on a bound has its value exactly."""
+    from scipy.optimize import lsq_linear
+
+    weights, free = low.copy(), low < high
+    if free.any():
+        y, low, high = y - X[:, ~free] @ low[~free], low[free], high[free]
+        units = column_lengths(y[:, None]) / column_lengths(X[:, free])
+        size = column_lengths(y[:, None])
+        found = lsq_linear(
+            X[:, free] * units / size,
+            y / size,
+            (low / units, high / units),
+            "bvls",
+            1e-14,
+            max_iter=10 * len(low),
+        )
+        weights[free] = np.choose(found.active_mask.astype(int) + 1, [low, found.x * units, high])
+    return weights
+
+
 def dependent_columns(X: np.ndarray, resolution: float) -> np.ndarray:
     """The positions of the columns that are combinations of others, to within `resolution`."""
     _, values, directions = np.linalg.svd(X / column_lengths(X), full_matrices=False)

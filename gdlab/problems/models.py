@@ -138,10 +138,15 @@ class LinearModel(Model):
 
     def with_scale(self, scale: bool) -> Self:
         changed = super().with_scale(scale)
-        if not (self.held.any() and self.scaling and changed.scaling):
+        assert self.scaling and changed.scaling
+        stretch = np.ones(len(self.held))
+        stretch[int(self.scaling.intercept) :] = changed.scaling.spread / self.scaling.spread
+        if self.bounds:
+            by_weight = stretch[self.free].repeat(self.layout.size // len(self.free))
+            changed.bounds = self.bounds._make(np.array(self.bounds) * by_weight)
+        if not self.held.any():
             return changed
-        held = self.held.copy()
-        held[int(self.scaling.intercept) :] *= changed.scaling.spread / self.scaling.spread
+        held = self.held * stretch
         return changed.replace(held=held, outputs=functools.partial(_partly_held, self.free, held))
 
     def by_column(self, values: np.ndarray) -> np.ndarray:
@@ -188,7 +193,18 @@ class LeastSquares(LinearModel):
     @property
     def optimum(self) -> np.ndarray:
         """The exact solution, by a direct solve. Descent is checked against it."""
-        return self._solution[0]
+        w = self._solution[0]
+        if not self.bounds or (np.clip(w, *self.bounds) == w).all():
+            return w
+        key = np.array(self.bounds).tobytes()
+        if key not in self._bounded_optima:
+            self._bounded_optima[key] = exact.solve_within(*self._with_penalty, *self.bounds)
+        return self._bounded_optima[key]
+
+    @functools.cached_property
+    def _bounded_optima(self) -> dict[bytes, np.ndarray]:
+        """By the bounds, since a copy with others shares it."""
+        return {}
 
     @property
     def rank(self) -> int:
@@ -207,8 +223,10 @@ class LeastSquares(LinearModel):
 
     def excess(self, w: np.ndarray) -> float:
         """The loss at `w` less the least loss, free of the rounding of that subtraction."""
-        change = self._with_penalty[0] @ (w - self.optimum)
-        return float(change @ change) / len(self.reduced[1])
+        (X, y), best = self._with_penalty, self.optimum
+        change, held = X @ (w - best), list(self.bounds_met(best))
+        against_bounds = 2 * (X @ best - y) @ X[:, held] @ (w - best)[held]
+        return float(change @ change + against_bounds) / len(self.reduced[1])
 
     @functools.cached_property
     def _solution(self) -> tuple[np.ndarray, int]:

@@ -58,4 +58,4 @@ def ground_of(job: Job, minimum: np.ndarray | None) -> tuple[Ground, str]:
     terrain, problem = Terrain.of(job), job.problem
     note = ", weights on scaled columns" if is_scaled(problem) else ""
     note += f" (contours from {terrain.note})" if terrain.note else ""
-    return Ground(terrain.loss, problem.label, minimum, terrain.side), note
+    return Ground(terrain.loss, problem.label, minimum, terrain.side, problem.rounded_bounds), note

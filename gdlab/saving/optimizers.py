@@ -17,7 +17,10 @@ from gdlab.saving.archive import FAULTS, NARROW_TYPES, Document
 from gdlab.summary import cell
 
 # The only classes and functions that a file can name as an optimizer.
-OWN = ("SGD", "Momentum", "Adam", "AdamW", "RMSProp", "Adagrad", "ScaledLBFGS")
+OWN = (
+    "SGD", "Momentum", "Adam", "AdamW", "RMSProp", "Adagrad", "ScaledLBFGS", "Newton",
+    "Backtracking", "LevenbergMarquardt",
+)  # fmt: skip
 FROM_OPTAX = (
     "adabelief", "adadelta", "adafactor", "adagrad", "adam", "adamax", "adamaxw", "adamw", "adan",
     "amsgrad", "fromage", "lamb", "lars", "lbfgs", "lion", "nadam", "nadamw", "noisy_sgd",

@@ -1,10 +1,14 @@
 """What summaries, figures and pages call a job's optimizer and its starts."""
 
+import numpy as np
+
 from gdlab.execute import Job
 from gdlab.optimizers import SGD
+from gdlab.problems import Problem
 from gdlab.summary import number
 
 MOST_COORDINATES = 4
+MOST_BOUNDS = 8
 
 
 def rule(job: Job) -> str:
@@ -26,6 +30,17 @@ def start(job: Job, index: int) -> str:
         return str(index)
     listed = ", ".join(number(value) for value in point)
     return f"({listed})" if len(point) > 1 else listed
+
+
+def bounds_met(problem: Problem, x: np.ndarray) -> str:
+    met = list(problem.bounds_met(x).items())
+    listed = ", ".join(
+        f"{problem.label(place)} {'≥' if side == 'low' else '≤'} {number(x[place])}"
+        for place, side in met[:MOST_BOUNDS]
+    )
+    return (
+        f"{listed} and {len(met) - MOST_BOUNDS:,} more" if met[MOST_BOUNDS:] else listed or "none"
+    )
 
 
 def notes(job: Job) -> list[str]:

@@ -37,7 +37,7 @@ class Run(Result):
 
     fields = (
         "status", "steps", "loss", "validation_loss", "grad_norm", "x", "optimizer", "dtype",
-        "metrics", "validation_metrics", "best_step", "history", "path", "path_steps",
+        "metrics", "validation_metrics", "best_step", "on_bounds", "history", "path", "path_steps",
     )  # fmt: skip
 
     def __init__(self, outcome: Outcome, has_default_optimizer: bool = False) -> None:
@@ -59,6 +59,12 @@ class Run(Result):
     def loss(self) -> float:
         """Over all rows."""
         return float(self.outcome.loss[0])
+
+    @property
+    def on_bounds(self) -> dict[str, str]:
+        """For each parameter that ended on a bound, which: "low" or "high"."""
+        met = self.problem.bounds_met(self.outcome.x[0])
+        return {self.problem.label(place): side for place, side in met.items()}
 
     @property
     def validation_loss(self) -> float | None:
@@ -149,6 +155,8 @@ class Run(Result):
             facts["best step"] = f"{self.best_step:,}, where x and the figures below are from"
         facts |= self._score_facts()
         facts["at"] = point_text(self.problem, self.outcome.x[0])
+        if self.problem.bounds:
+            facts["bounds that hold"] = naming.bounds_met(self.problem, self.outcome.x[0])
         return Summary(headline + ".", facts, notes=naming.notes(self.job))
 
     def _score_facts(self) -> dict[str, str]:

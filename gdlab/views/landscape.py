@@ -33,6 +33,8 @@ def paths(ax: Axes, tracks: Sequence[Track], ground: Ground, title: str) -> Axes
         place = _curve(ax, tracks, plane, ground)
     else:
         place = _contours(ax, plane, ground)
+    if ground.bounds is not None and plane.share is None:
+        _bounds(ax, ground.bounds, plane.window)
     draw_tracks(ax, tracks, place, plane, ground)
     if len(tracks) == 1 and len(plane.window) == 1:
         first = min(tracks[0].telling + 1, tracks[0].joined)
@@ -122,6 +124,19 @@ def _contours(ax: Axes, plane: Plane, ground: Ground) -> Loss:
     style.scale(ax, "y", y, log=False, margin=0)
     ax.set_aspect("equal" if plane.is_true else "auto")
     return plane.project
+
+
+def _bounds(ax: Axes, bounds: np.ndarray, window: np.ndarray) -> None:
+    """Hatch the part of the window that a run may not enter."""
+    look: dict[str, Any] = {"facecolor": (1, 1, 1, 0.6), "edgecolor": style.GREY, "hatch": "//"}
+    label = "out of bounds"
+    for span, (low, high), (first, last) in zip(
+        (ax.axvspan, ax.axhspan), bounds.T, window, strict=False
+    ):
+        for start, end in ((first, min(low, last)), (max(high, first), last)):
+            if start < end:
+                span(start, end, zorder=2.2, linewidth=0.8, label=label, **look)
+                label = ""
 
 
 def _track(ax: Axes, track: Track, points: np.ndarray) -> None:

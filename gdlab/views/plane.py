@@ -28,6 +28,7 @@ class Ground:
     name: Callable[[int], str]  # Of the parameter at a position.
     minimum: np.ndarray | None = None
     side: int = 81  # The points along each side of a survey.
+    bounds: np.ndarray | None = None  # Two rows, low and high.
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,7 @@ def fit(
     exclude: str | Iterable[str] = (),
     categorical: str | Iterable[str] | None = None,
     sep: str | None = None,
+    bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
     steps: int | None = None,
     epochs: float | None = None,
     tol: float | None = None,
@@ -83,6 +84,7 @@ def fit(
         exclude: Columns to leave out.
         categorical: Columns to read as categories, the target too.
         sep: What separates a text file's cells.
+        bounds: Ranges for parameters, in the table's units, as `{"a": (0, None)}`.
         {settings}
 
     Returns:
@@ -92,7 +94,7 @@ def fit(
     """
     options = Options(
         features, model, scale, intercept, l2, start, holdout,
-        missing, decimal, sheet, header, hidden, weights, fixed, exclude, categorical, sep,
+        missing, decimal, sheet, header, hidden, weights, fixed, exclude, categorical, sep, bounds,
     )  # fmt: skip
     asked = settings_in(locals())
     prepared = prepare(table, target, options, asked.seed)

@@ -26,7 +26,7 @@ class Fit(Predicting, Result):
 
     fields = (
         "target", "model", "status", "usable", "steps", "loss", "optimizer", "coefficients",
-        "stderr", "intervals", "undetermined", "fixed", "better_start", "notes",
+        "stderr", "intervals", "undetermined", "fixed", "on_bounds", "better_start", "notes",
         "classes", "r2", "rmse", "accuracy", "log_loss", "validation", "gap", "distance",
         "rows_read", "rows_used", "rows_held_out", "dropped", "left_out", "collinear", "run",
     )  # fmt: skip
@@ -70,7 +70,9 @@ class Fit(Predicting, Result):
             return None
         errors = np.full(self._map.size, np.nan)
         if not self.why_no_errors and self._covariance:
-            errors = np.where(self._map.is_fixed, np.nan, self._covariance.errors(self._map.slopes))
+            errors = self._covariance.errors(self._map.slopes)
+            errors[self._map.is_fixed] = np.nan
+            errors[[self._map.names.index(name) for name in self.on_bounds]] = np.nan
         return self._map.labelled(errors)
 
     def intervals(self, level: float = 0.95) -> pd.DataFrame | None:
@@ -81,6 +83,11 @@ class Fit(Predicting, Result):
     def freedom(self) -> float:
         """The degrees of freedom of the intervals. Infinite ones give the normal distribution."""
         return (self._covariance.freedom if self._covariance else 0) or np.inf
+
+    @property
+    def on_bounds(self) -> dict[str, str]:
+        """For each coefficient that ended on a bound, which: "low" or "high"."""
+        return self._map.on_bounds(self._parameters) if self.problem.bounds else {}
 
     @property
     def undetermined(self) -> list[str]:
