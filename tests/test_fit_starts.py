@@ -206,7 +206,7 @@ def test_a_formula_that_did_not_converge_is_not_usable():
 
 def test_a_start_in_a_false_minimum_is_told_of_a_better_one():
     table = drawn(CURVES["sine"], 0)
-    fit = gd.fit(table, "y", model=SINE, start={"A": 1, "w": 1, "p": 0, "C": 5})
+    fit = gd.fit(table, "y", model=SINE, start={"A": 1, "w": 0.7, "p": 0, "C": 5})
     assert fit.r2 < 0.1
     assert fit.better_start == pytest.approx(CURVES["sine"].truth, abs=0.3)
     assert "Another start does far better" in repr(fit)

@@ -16,7 +16,8 @@ from gdlab.optimizers.vicinity import Searching, Vicinity
 State = dict[str, Array]
 
 MOST_SHRINKINGS = 2000  # Enough to halve the largest float64 down to 1e-290.
-MOST_DAMPINGS = 16  # They raise the damping by up to 2¹³⁶.
+MOST_DAMPINGS = 30  # They raise the damping by up to 1e140.
+GOOD_FALL = 1e-6  # As a share of the loss.
 
 
 class Newton(Searching):
@@ -93,9 +94,9 @@ class LevenbergMarquardt(Searching):
     """Levenberg (1944) and Marquardt (1963): x ← x - (JᵀJ + λ D)⁻¹ Jᵀr, for residuals r with
     slopes J. The loss must be a sum or a mean of squares, such as `jnp.sum(r**2)`.
 
-    D is the diagonal of JᵀJ, kept from falling by more than half a step, so that a parameter that
-    stops mattering does not leap away. λ starts at `damping`. It rises until a trial lowers the
-    loss, and falls when the loss fell as predicted (Nielsen, 1999).
+    D is the diagonal of JᵀJ. While the loss still falls well it is at least loss / x², so that a
+    parameter that barely matters does not leap onto a plateau. λ starts at `damping`. It rises until
+    a trial lowers the loss, and falls when the loss fell as predicted (Nielsen, 1999).
 
     >>> decay = Problem(lambda p: jnp.sum((p[0] * jnp.exp(-p[1] * t) - y) ** 2), x0=[1, 1])
     >>> minimize(decay, LevenbergMarquardt()).x
@@ -111,19 +112,25 @@ class LevenbergMarquardt(Searching):
 
     def init(self, x: Array) -> State:
         damping = jnp.asarray(self.damping, x.dtype)
-        own = {"damping": damping, "diagonal": jnp.zeros_like(x), "trials": jnp.zeros((), int)}
+        own = {
+            "damping": damping,
+            "loss": jnp.asarray(jnp.inf, x.dtype),
+            "trials": jnp.zeros((), int),
+        }
         return super().init(x) | own
 
     def search(self, here: Vicinity, state: State, step: Any) -> tuple[Array, State]:
         x, curvature = here.x, gauss_newton(here.function, here.x)
-        diagonal = jnp.maximum(state["diagonal"] / 2, jnp.diag(curvature))
+        falls_well = state["loss"] - here.loss > GOOD_FALL * jnp.abs(here.loss)
+        caution = jnp.nan_to_num(jnp.abs(here.loss) / x**2, posinf=0)
+        diagonal = jnp.maximum(jnp.diag(curvature), falls_well * caution)
 
         def attempt(last: _Trial) -> _Trial:
             point = here.level_point(curvature + last.damping * jnp.diag(diagonal))
             move = point - x
             predicted = here.gradient @ move + move @ curvature @ move / 2
             rise, count = here.rise(point), last.count + 1
-            eased = last.damping * jnp.clip(1 - (2 * rise / predicted - 1) ** 3, 1 / 3, 2)
+            eased = last.damping * jnp.clip(1 - (2 * rise / predicted - 1) ** 3, 0.1, 2)
             raised = jnp.maximum(last.damping, jnp.finfo(x.dtype).eps ** 2) * 2 ** (1.0 * count)
             return _Trial(
                 jnp.where(rise < 0, point, x),
@@ -136,7 +143,7 @@ class LevenbergMarquardt(Searching):
         last = jax.lax.while_loop(lambda trial: ~trial.is_done, attempt, first)
         return last.point, {
             "damping": jnp.where((last.point == x).all(), state["damping"], last.damping),
-            "diagonal": diagonal,
+            "loss": here.loss,
             "trials": last.count,
             "evaluations": state["evaluations"] + x.size + last.count,
         }
