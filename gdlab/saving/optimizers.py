@@ -73,7 +73,7 @@ def described(optimizer: Optimizer) -> Document:
     }
     for name, value in optimizer.hyperparameters.items():
         if _is_plain(value):
-            description["settings"][name] = jax.device_get(value)
+            description["settings"][name] = value
         elif isinstance(value, type | np.dtype) and np.dtype(value).name in TYPES:
             description["types"][name] = np.dtype(value).name
         elif schedule := schedules.described(value):
@@ -124,7 +124,7 @@ def check_settings(given: Any, saved: Optimizer | SavedOptimizer) -> None:
     new, old = given.hyperparameters, saved.hyperparameters
     for name in new | old:
         is_number = _is_plain(new.get(name)) and not isinstance(new.get(name), tuple | dict)
-        if is_number and not np.array_equal(new.get(name), old.get(name)):
+        if is_number and not np.array_equal(*(np.asarray(each.get(name)) for each in (new, old))):
             break
         if name not in old:
             break
