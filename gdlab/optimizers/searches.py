@@ -95,8 +95,8 @@ class LevenbergMarquardt(Searching):
     slopes J. The loss must be a sum or a mean of squares, such as `jnp.sum(r**2)`.
 
     D is the diagonal of JᵀJ. While the loss still falls well it is at least loss / x², so that a
-    parameter that barely matters does not leap onto a plateau. λ starts at `damping`. It rises until
-    a trial lowers the loss, and falls when the loss fell as predicted (Nielsen, 1999).
+    parameter that barely matters does not leap onto a plateau. λ starts at `damping`. It rises
+    until a trial lowers the loss, and falls when the loss fell as predicted (Nielsen, 1999).
 
     >>> decay = Problem(lambda p: jnp.sum((p[0] * jnp.exp(-p[1] * t) - y) ** 2), x0=[1, 1])
     >>> minimize(decay, LevenbergMarquardt()).x
