@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from gdlab.optimizers.searches import Backtracking, LevenbergMarquardt, Newton
     from gdlab.problems import Problem, formula, least_squares, logistic, mlp
     from gdlab.saving import load
+    from gdlab.verbs.check import Check, check
     from gdlab.verbs.checks import check_gradient, check_optimizer
     from gdlab.verbs.compare import Comparison, compare
     from gdlab.verbs.explain import Explanation, explain
@@ -29,17 +30,18 @@ hooks.load_saving = lambda: importlib.import_module("gdlab.saving")
 
 __version__ = VERSION
 __all__ = [
-    "SGD", "Adagrad", "Adam", "AdamW", "Backtracking", "Comparison", "Explanation", "Fit",
+    "SGD", "Adagrad", "Adam", "AdamW", "Backtracking", "Check", "Comparison", "Explanation", "Fit",
     "InputError", "LevenbergMarquardt", "Momentum", "Newton", "Optimizer", "Problem", "RMSProp",
-    "Run", "Status", "Sweep", "Tuning", "check_gradient", "check_optimizer", "compare", "explain",
-    "fit", "formula", "from_optax", "least_squares", "load", "logistic", "minimize", "mlp",
-    "problems", "sweep", "tune", "unroll",
+    "Run", "Status", "Sweep", "Tuning", "check", "check_gradient", "check_optimizer", "compare",
+    "explain", "fit", "formula", "from_optax", "least_squares", "load", "logistic", "minimize",
+    "mlp", "problems", "sweep", "tune", "unroll",
 ]  # fmt: skip
 
 # Names load on first use, so that `gdlab --help` need not wait for JAX.
 _NAMES_BY_MODULE = {
     "execute": "Status",
     "saving": "load",
+    "verbs.check": "Check check",
     "verbs.checks": "check_gradient check_optimizer",
     "verbs.compare": "Comparison compare",
     "verbs.explain": "Explanation explain",

@@ -204,7 +204,10 @@ def test_inputs_from_0_to_255_are_divided_as_printed():
 
 def test_a_start_30_times_too_large():
     diagnosis = train(problem(start=layers(times=30))).diagnose()
-    assert (diagnosis.cause, list(diagnosis.changes["rescale"])) == ("bad_scale", ["0/w", "1/w", "2/w"])
+    assert (diagnosis.cause, list(diagnosis.changes["rescale"])) == (
+        "bad_scale",
+        ["0/w", "1/w", "2/w"],
+    )
     assert diagnosis.fix.validation_loss < 0.2
 
 
@@ -336,13 +339,15 @@ def test_the_command_exits_with_1_on_a_finding(tmp_path, capsys):
     assert status == 0 and "Checked: " in printed
 
 
-@pytest.mark.parametrize("steps", [300, 3000])
-def test_a_sweeps_fix_is_printed_as_it_was_run(capsys, steps):
-    line = f"sweep revenue --lr {3 / steps / 3:g} --batch-size 1,4,12 --steps {steps} --json"
-    advice = json.loads(gdlab(capsys, line)[1])["diagnosis"]
-    table = json.loads(gdlab(capsys, advice["command"].removeprefix("gdlab ") + " --json")[1])["table"]
-    (row,) = table
-    assert row["status"] == "converged" and f"in {row['steps']:,} steps" in advice["message"]
+def test_a_sweeps_fix_is_printed_as_it_was_run(capsys):
+    def answer(line):
+        return json.loads(gdlab(capsys, f"{line.removeprefix('gdlab ')} --json")[1])
+
+    sweep = "sweep revenue --batch-size 1,4,12 --steps 3000 --lr"
+    assert "diagnosis" not in answer(f"{sweep} 0.01")  # Its best run has all but arrived.
+    advice = answer(f"{sweep} 0.0003")["diagnosis"]
+    (row,) = answer(advice["command"])["table"]
+    assert f"the loss falls to {row['loss']:.6g} in 3,000 steps" in advice["message"]
 
 
 def test_a_run_that_has_all_but_arrived():

@@ -72,10 +72,10 @@ def fit(command: Command) -> Answer:
     start, optimizer = only_point(command[Source].start), methods.optimizer(command)
     model = gd.fit(**arguments, start=start, optimizer=optimizer, **how)
     if not model.usable:
-        return Answer(model, None, model.run, status=NO_USABLE_MODEL)
+        return Answer(model, None, model.judged_run, status=NO_USABLE_MODEL)
     # A network, or a model on minibatches, is expected to use up its budget.
-    is_open_ended = model.run.status == "unfinished" and optimizer is None
-    bad_run = None if model.run.status in GOOD_ENDS or is_open_ended else model.run
+    is_open_ended = model.status == "unfinished" and optimizer is None
+    bad_run = None if model.status in GOOD_ENDS or is_open_ended else model.judged_run
     if new_rows is not None:
         predictions = model.prediction_table(new_rows)
         return Answer(model, predictions, bad_run, ("predictions", predictions))

@@ -12,6 +12,7 @@ from gdlab.diagnosis.tape import Tape
 from gdlab.summary import number
 
 SURE, SURER = 8, 10  # Logits whose probabilities float32 still tells from 1.
+LEAST_SPAN = 0.01  # Over all rows it is 1 for a plain cross-entropy, and 0 behind a squash.
 FEWEST_ROWS = 20
 
 
@@ -89,7 +90,7 @@ def not_probabilities(subject: Subject) -> Finding | None:
     low, high = (subject.with_outputs(level).pull(output) for level in (-SURER, SURER))
     counts = (low != 0) | (high != 0)
     span = (high - low)[counts]
-    if not (span.size and span.min() > 1e-3 * np.abs(low).max()):
+    if not (span.size and span.min() > 0 and span.sum() > LEAST_SPAN):
         return None
     implied = -low[counts] / span
     if implied.min() > -0.05 and implied.max() < 1.05:

@@ -1,5 +1,6 @@
 """A fitted model, in the units of its table."""
 
+import dataclasses
 from functools import cached_property
 from typing import Any, cast
 
@@ -18,7 +19,7 @@ from gdlab.verbs.fit.curves import FormulaModel
 from gdlab.verbs.fit.prediction import Predicting, Predictor
 from gdlab.verbs.fit.preparation import Prepared
 from gdlab.verbs.result import Result
-from gdlab.verbs.run import Run
+from gdlab.verbs.run import Diagnosis, Run
 
 
 class Fit(Predicting, Result):
@@ -209,8 +210,16 @@ class Fit(Predicting, Result):
         in_units = y if self.classes else y * self.prepared.unit + self.prepared.centre
         return scaling.undo(X) if scaling else X, in_units, *weights
 
-    def diagnose(self) -> Any:
-        return self.run.diagnose()
+    @property
+    def judged_run(self) -> Run:
+        """`run` with the fit's own status, so that its diagnosis gives no second verdict."""
+        codes = np.full_like(self.run.outcome.codes, self.status.code)
+        return Run(
+            dataclasses.replace(self.run.outcome, codes=codes), self.run.has_default_optimizer
+        )
+
+    def diagnose(self, seconds: float | None = None) -> Diagnosis:
+        return self.judged_run.diagnose(seconds)
 
     def summary(self) -> Summary:
         return wording.summary(self)
