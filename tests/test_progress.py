@@ -36,8 +36,9 @@ def errors_of(monkeypatch):
 
 
 def test_long_work_shows_one_bar_in_a_terminal_and_takes_it_away(errors_of):
+    run = descend()
     table = {"x": [1, 2, 3], "y": [2, 4, 7]}
-    for work in (descend, lambda: gd.fit(table, "y")):
+    for work in (descend, lambda: run.resume(5), lambda: gd.fit(table, "y")):
         text = errors_of(work)
         assert "Running" in text
         assert text.count("\x1b[?25l") == text.count("\x1b[?25h") == 1  # The cursor, off and on.

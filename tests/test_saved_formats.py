@@ -39,7 +39,7 @@ def test_it_opens_and_says_what_it_said(name):
         assert_allclose(table, np.array(before["predictions"], float), rtol=1e-12)
 
 
-@pytest.mark.parametrize("name", ["run", "run-optax"])
+@pytest.mark.parametrize("name", ["run", "run-optax", "run-schedules"])
 def test_a_run_resumes_as_it_would_have(name):
     run = gd.load(KEPT / f"{name}.gdlab", problem()).resume(70)
     assert run.steps == 140

@@ -1,4 +1,5 @@
 import functools
+import inspect
 import io
 import json
 import os
@@ -324,6 +325,14 @@ def test_every_built_in_optimizer_is_known_by_name():
     classes = [getattr(gd.optimizers, name) for name in gd.optimizers.__all__]
     rules = {c.__name__ for c in classes if isinstance(c, type) and issubclass(c, gd.Optimizer)}
     assert rules - {"Optimizer", "FromOptax"} == set(optimizers.OWN)
+
+
+def test_optaxs_factories_need_nothing_more():
+    for name, factory in optimizers._makers("optax").items():
+        takes_rate = "learning_rate" in inspect.signature(factory).parameters
+        optimizer = gd.from_optax(factory, **{"learning_rate": 0.1} if takes_rate else {})
+        loaded = optimizers.loaded(optimizers.described(optimizer))
+        assert (loaded.source, loaded.settings) == (factory, optimizer.settings), name
 
 
 def test_a_state_kept_leaf_by_leaf_resumes_where_the_engine_packs_it(run, monkeypatch):

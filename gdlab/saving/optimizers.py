@@ -124,13 +124,11 @@ def check_settings(given: Any, saved: Optimizer | SavedOptimizer) -> None:
     new, old = given.hyperparameters, saved.hyperparameters
     for name in new | old:
         is_number = _is_plain(new.get(name)) and not isinstance(new.get(name), tuple | dict)
-        if is_number and not np.array_equal(*(np.asarray(each.get(name)) for each in (new, old))):
-            break
-        if name not in old:
-            break
-    else:
-        return
-    raise InputError(f"It was saved with the optimizer {saved!r}, and {given!r} differs in {name}.")
+        one, other = (np.asarray(each.get(name), object) for each in (new, old))
+        if name not in old or (is_number and not np.array_equal(one, other)):
+            raise InputError(
+                f"It was saved with the optimizer {saved!r}, and {given!r} differs in {name}."
+            )
 
 
 def _settings(description: Document, code: dict[str, Any]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from gdlab.execute.settings import whole
 from gdlab.optimizers import Optimizer
 from gdlab.problems import Problem
 from gdlab.summary import Summary, count, number
-from gdlab.verbs import history, naming, walkthrough
+from gdlab.verbs import history, naming, waiting, walkthrough
 from gdlab.verbs.calling import checked_problem, partial_result
 from gdlab.verbs.calls import call
 from gdlab.verbs.result import Result
@@ -120,6 +120,7 @@ class Run(Result):
         """The first steps as a textbook shows them: x, loss, gradient, state and update."""
         return walkthrough.table(self.job, min(whole(steps, "steps"), self.steps))
 
+    @waiting.shown()
     def resume(
         self, steps: int | None = None, *, problem: Problem | None = None, **settings: Any
     ) -> "Run":
@@ -141,6 +142,7 @@ class Run(Result):
         with partial_result(Run):
             return Run(execute.run(job, after))
 
+    @waiting.shown()
     def diagnose(self) -> "Diagnosis":
         """Why the run ended as it did, and a fix that has been run and seen to work."""
         with partial_result(lambda trial: self):

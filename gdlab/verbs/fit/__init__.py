@@ -51,6 +51,8 @@ def fit(
     target_loss: float | None = None,
     until: Callable[[Any], Any] | None = None,
     early_stop: bool = True,
+    patience: int | None = None,
+    validate_every: int | None = None,
     batch_size: int | None = None,
     seed: int = 0,
     batches: ArrayLike | None = None,
