@@ -23,7 +23,7 @@ OWN = (
 )  # fmt: skip
 FROM_OPTAX = (
     "adabelief", "adadelta", "adafactor", "adagrad", "adam", "adamax", "adamaxw", "adamw", "adan",
-    "amsgrad", "fromage", "lamb", "lars", "lbfgs", "lion", "nadam", "nadamw", "noisy_sgd",
+    "amsgrad", "fromage", "lamb", "lars", "lbfgs", "lion", "noisy_sgd",
     "novograd", "optimistic_adam_v2", "optimistic_gradient_descent", "polyak_sgd", "radam",
     "rmsprop", "rprop", "sgd", "sign_sgd", "signum", "sm3", "yogi",
 )  # fmt: skip
