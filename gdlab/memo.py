@@ -5,6 +5,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from gdlab.ambient import Ambient
+
 MOST_KEPT = 256
 
 _kept: OrderedDict[Hashable, Any] = OrderedDict()
@@ -13,6 +15,7 @@ _lock = threading.Lock()
 
 def once(key: Hashable, make: Callable[[], Any]) -> Any:
     """`make()`, kept under `key`. Threads that need the same thing wait for the first."""
+    key = key, Ambient.current()
     with _lock:
         lock, made = _kept[key] = _kept.pop(key, None) or (threading.Lock(), [])
         if len(_kept) > MOST_KEPT:

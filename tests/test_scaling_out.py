@@ -1,19 +1,25 @@
 """Several devices, other processes, and Ctrl-C."""
 
+import collections
 import concurrent.futures
+import itertools
 import multiprocessing
 import os
 import signal
 import subprocess
 import sys
+import time
+import types
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
 
 import gdlab as gd
-from gdlab.execute import progress
+from gdlab import memo
+from gdlab.execute import compiling, dispatch, progress, remote
 
 
 def line_problem():
@@ -45,36 +51,136 @@ def client():
 
 def test_a_dask_cluster_gives_the_local_table(client):
     pd.testing.assert_frame_equal(table(executor=client), table(), rtol=1e-9)
+    assert all(
+        client.run(lambda: len(sys.modules["gdlab.memo"]._kept)).values()
+    )  # All have worked.
 
 
 def test_the_data_go_to_the_workers_once_in_a_whole_tuning(client, monkeypatch):
-    sent, scatter = [], client.scatter
-    monkeypatch.setattr(client, "scatter", lambda *a, **k: sent.append(a) or scatter(*a, **k))
-    problem = gd.problems.revenue()
-    there, here = (gd.tune(problem, gd.SGD, steps=20, executor=e) for e in (client, None))
+    tasks, submit = [], client.submit
+    monkeypatch.setattr(client, "submit", lambda *a, **k: tasks.append(a) or submit(*a, **k))
+    X = np.random.default_rng(0).normal(size=(20_000, 2))
+    problem = gd.Problem(lambda w, X: jnp.mean((X @ w - X[:, 0]) ** 2), [0, 0], X)
+    there, here = (gd.tune(problem, gd.SGD, steps=3, executor=e) for e in (client, None))
     assert there.best.optimizer.lr == pytest.approx(here.best.optimizer.lr)
-    assert len(sent) == 1
+    sizes = [len(part) for task in tasks for part in task if isinstance(part, bytes)]
+    assert sum(size > X.nbytes for size in sizes) == 1
 
 
-def test_a_worker_that_is_killed_halfway_changes_nothing(client):
-    victims = list(client.run(os.getpid).values())[:1]
-
-    def kill_halfway(fraction, label):
-        if victims and 0.2 < fraction < 1:
-            os.kill(victims.pop(), signal.SIGKILL)
-
-    # Each slab takes long enough for some to be under way, and some not begun.
-    problem, optimizer = gd.problems.rosenbrock(), gd.Adam(np.geomspace(1e-7, 1e-6, 64))
-    with progress.watch(kill_halfway):
-        survived = gd.sweep(problem, optimizer, steps=500_000, executor=client).table
-    assert not victims
-    pd.testing.assert_frame_equal(survived, gd.sweep(problem, optimizer, steps=500_000).table)
+def swept(executor):
+    return table(executor=executor)
 
 
-def test_a_process_pool_gives_the_local_table():
+def tuned(executor):
+    return gd.tune(line_problem(), gd.SGD, steps=20, executor=executor).table
+
+
+def kill_the_holder(client):
+    """The worker that has the problem, after Dask has dropped the spare copies."""
+    client.amm.run_once()
+    holders = next(iter(client.who_has([remote._sent[client][1]]).values()))
+    address = holders[0] if holders else next(iter(client.nthreads()))
+    os.kill(client.run(os.getpid, workers=[address])[address], signal.SIGKILL)
+
+
+@pytest.mark.parametrize(("verb", "after"), [(swept, 0), (swept, 6), (tuned, 0), (tuned, 8)])
+def test_a_worker_that_is_killed_early_or_late_changes_nothing(client, monkeypatch, verb, after):
+    merged, merge = itertools.count(), dispatch._merge
+
+    def merge_or_kill(*arguments):
+        if next(merged) == after:
+            kill_the_holder(client)
+        merge(*arguments)
+
+    expected = verb(None)
+    client.wait_for_workers(2)
+    monkeypatch.setattr(dispatch, "_merge", merge_or_kill)
+    pd.testing.assert_frame_equal(verb(client), expected, rtol=1e-9)
+    assert next(merged) > after
+
+
+def test_the_only_worker_may_be_killed_while_idle_and_restart(client):
+    client.cluster.scale(1)
+    while len(client.nthreads()) != 1:
+        time.sleep(0.05)
+    for verb in (swept, tuned):
+        verb(client)
+        kill_the_holder(client)
+        pd.testing.assert_frame_equal(verb(client), verb(None), rtol=1e-9)
+
+
+@pytest.fixture(scope="module")
+def pool():
     with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        how = {"batch_size": 10, "record_every": 100}
-        pd.testing.assert_frame_equal(table(executor=pool, **how), table(**how), rtol=1e-6)
+        yield pool
+
+
+def test_a_process_pool_gives_the_local_table(pool):
+    how = {"batch_size": 10, "record_every": 100}
+    pd.testing.assert_frame_equal(table(executor=pool, **how), table(**how), rtol=1e-6)
+
+
+@pytest.mark.parametrize("where", ["client", "pool"])
+def test_float64_arrays_of_jax_arrive_whole(request, where):
+    with jax.enable_x64(True):
+        centre, rates = jnp.array(1 + 1e-10), jnp.array([0.25 + 1e-11, 0.5])
+        problem = gd.Problem(lambda x: (x - centre) ** 2, jnp.array(1e-10 - 1))
+        there, here = (
+            gd.sweep(problem, gd.SGD(rates), steps=2, executor=executor).x
+            for executor in (request.getfixturevalue(where), None)
+        )
+    assert there.tolist() == here.tolist() and there[1] == pytest.approx(1 + 1e-10, abs=1e-15)
+
+
+def test_a_worker_on_another_python_is_named(pool, monkeypatch):
+    monkeypatch.setattr(remote, "sys", types.SimpleNamespace(version_info=(3, 99)))
+    with pytest.raises(
+        gd.InputError, match=rf"Python 3.99.*worker has Python 3.{sys.version_info[1]}"
+    ):
+        table(executor=pool)
+
+
+def test_the_kind_of_random_key_reaches_threads_and_processes(pool):
+    problem = gd.Problem(lambda x, key: x * jax.random.normal(key), 0.0)
+
+    def ends(executor):
+        return gd.sweep(problem, gd.SGD([1.0]), steps=3, executor=executor).x.tolist()
+
+    with concurrent.futures.ThreadPoolExecutor(1) as threads:
+        usual = ends(threads)
+        with jax.default_prng_impl("rbg"):
+            assert ends(threads) == ends(pool) == ends(None) != usual
+            runs = gd.sweep(problem, gd.SGD([1.0, 2.0]), steps=3)
+    assert runs[0].path[-1] == runs.x[0] != usual[0]
+
+
+def test_an_option_that_xla_refuses_is_left_out(monkeypatch):
+    refused = {"xla_cpu_no_such_option": 1, compiling._LIBRARY_CALLS: "NO_SUCH_VALUE"}
+    monkeypatch.setattr(compiling, "_CPU_OPTIONS", refused)
+    monkeypatch.setattr(memo, "_kept", collections.OrderedDict())
+    assert gd.minimize(gd.problems.parabola(), gd.SGD(0.5)).x == 2
+
+
+def test_a_default_device_and_a_mesh_are_honoured():
+    script = """
+import jax, numpy as np, gdlab as gd
+from gdlab import memo
+from gdlab.execute import tiles
+tiles.NUMBERS_WORTH_A_THREAD = 1
+def ends():
+    return gd.sweep(gd.problems.sales(), gd.SGD([0.1, 0.2]), batch_size=32, steps=20).x
+with jax.default_device(jax.devices()[2]):
+    expected = ends()
+print({part.id for key, _ in memo._kept for part in key if isinstance(part, jax.Device)})
+with jax.set_mesh(jax.make_mesh((4,), ("rows",))):
+    np.testing.assert_allclose(ends(), expected)
+    runs = gd.sweep(gd.problems.rosenbrock(), gd.SGD([1e-3, 1e-4]), steps=20)
+np.testing.assert_allclose(runs[0].path[-1], runs.x[0])
+np.testing.assert_allclose(ends(), expected)
+"""
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
+    printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+    assert printed.strip() == "{2}"
 
 
 def test_every_local_device_works_and_gives_the_same_table(tmp_path):
@@ -85,7 +191,7 @@ from gdlab.execute import tiles
 tiles.NUMBERS_WORTH_A_THREAD = 1
 runs = gd.sweep(gd.problems.sales(), gd.Adam(np.geomspace(1, 100, 64)), batch_size=32, steps=50)
 np.save(sys.argv[1], runs.x)
-print(len({part for key in memo._kept for part in key if isinstance(part, jax.Device)}))
+print(len({part for key, _ in memo._kept for part in key if isinstance(part, jax.Device)}))
 """
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
     command = [sys.executable, "-c", script, tmp_path / "x.npy"]

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.experimental.xla_metadata import set_xla_metadata
 
+from gdlab.ambient import has_mesh
 from gdlab.core.sharding import is_sharded
 from gdlab.memo import once
 
@@ -38,7 +39,7 @@ def compiled(
     def build() -> Any:
         plain = jax.jit(functools.partial(function, static))
         with jax.default_device(device):
-            if whole:
+            if whole and not has_mesh():  # Devices speak to each other through the runtime.
                 lowered = _as_one_function(plain).lower(*arguments)
                 if not _NEEDS_RUNTIME.search(lowered.as_text()):
                     program = _compile(lowered, _CPU_OPTIONS | {_LIBRARY_CALLS: ""})

@@ -31,6 +31,11 @@ def run(job: Job, after: Outcome | None = None, *, history: bool | None = None) 
     bounded history is kept for a lone run, unless `history` says otherwise. On Ctrl-C, the
     KeyboardInterrupt carries the outcome so far as `result`.
     """
+    with job.problem.snapshot.ambient.applied():
+        return _run(job, after, history)
+
+
+def _run(job: Job, after: Outcome | None, history: bool | None) -> Outcome:
     first_step = 0 if after is None else int(after.x_step[0])
     if after is not None:
         job = job.with_settings(steps=int(after.steps[0]) + job.budget)

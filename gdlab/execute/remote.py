@@ -4,17 +4,20 @@ import dataclasses
 import hashlib
 import os
 import pickle
+import sys
+import warnings
 import weakref
 from typing import Any
 
 import jax
-import numpy as np
 
+from gdlab import ambient
 from gdlab.errors import InputError
 from gdlab.execute.job import Job
 from gdlab.execute.outcome import Outcome
 from gdlab.execute.share import Share
 from gdlab.execute.traced_job import TracedJob
+from gdlab.version import VERSION
 
 SHARES_PER_THREAD = 4  # A worker that is lost, or slow, then costs little.
 SECONDS_TO_WAIT_FOR_A_WORKER = 30
@@ -30,7 +33,7 @@ def shares_wanted(executor: Any) -> int:
         executor.wait_for_workers(1, timeout=SECONDS_TO_WAIT_FOR_A_WORKER)
     except TimeoutError:
         raise InputError("The Dask cluster has no workers. Start one with `dask worker`.") from None
-    return SHARES_PER_THREAD * sum(executor.nthreads().values())
+    return SHARES_PER_THREAD * max(1, sum(executor.nthreads().values()))
 
 
 def submit(executor: Any, shares: list[Share]) -> list[Any]:
@@ -46,8 +49,9 @@ def submit(executor: Any, shares: list[Share]) -> list[Any]:
         job = share.traced.job
         if id(job) not in jobs:
             jobs[id(job)] = cloudpickle.dumps(job.__getstate__() | {"problem": None})
-        rest = share.runs, share.most_side_by_side, share.keeps_history, _bare(share.after)
-        futures.append(executor.submit(_work, problem, jobs[id(job)], *rest, **options))
+        details = share.runs, share.most_side_by_side, share.keeps_history, _bare(share.after)
+        packed = jobs[id(job)], pickle.dumps((*details, share.ambient._replace(mesh=None)))
+        futures.append(executor.submit(_work, _versions(), problem, *packed, **options))
     return futures
 
 
@@ -56,18 +60,35 @@ def _is_dask(executor: Any) -> bool:
 
 
 def _on_workers(client: Any, problem: bytes) -> Any:
+    """As a task, which the scheduler can run again. Scattered data die with their last worker."""
     digest = hashlib.sha256(problem).digest()
     sent = _sent.get(client)
-    if sent is None or sent[0] != digest or sent[1].status != "finished":
-        sent = _sent[client] = digest, client.scatter(problem, broadcast=True, hash=False)
+    if sent is None or sent[0] != digest or sent[1].status in ("cancelled", "error"):
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            sent = _sent[client] = digest, client.submit(bytes, problem, pure=False)
     return sent[1]
 
 
-def _work(problem: bytes, rest: bytes, runs: np.ndarray, *details: Any) -> Outcome | None:
+def _versions() -> str:
+    """What must agree: a function travels as Python's bytecode, and is held to its trace."""
+    python, jax_version = sys.version_info, jax.__version_info__
+    return "Python {}.{}, JAX {}.{} and gdlab {}".format(*python[:2], *jax_version[:2], VERSION)
+
+
+def _work(versions: str, problem: bytes, rest: bytes, details: bytes) -> Outcome | None:
+    if versions != _versions():
+        raise InputError(
+            f"This process has {versions}, but a worker has {_versions()}. They must agree."
+        )
     job = Job.__new__(Job)
-    vars(job).update(pickle.loads(rest), problem=pickle.loads(problem))
-    devices = jax.local_devices()
-    return _bare(Share(TracedJob(job), runs, *details).work(devices[int(runs[0]) % len(devices)]))
+    with jax.enable_x64(True):  # Otherwise JAX's arrays would arrive rounded.
+        vars(job).update(pickle.loads(rest), problem=pickle.loads(problem))
+        runs, *others, settings = pickle.loads(details)
+    devices = ambient.devices()
+    with settings.applied():
+        share = Share(TracedJob(job), runs, *others)
+    return _bare(share.work(devices[int(runs[0]) % len(devices)]))
 
 
 def _bare(outcome: Any) -> Outcome | None:

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from gdlab import ambient
 from gdlab.core.arrays import count_rows, precision
 from gdlab.core.layout import Layout
 from gdlab.core.objective import Objective
@@ -52,7 +53,7 @@ def goal_is_met(until: Traced, layout: Layout, points: np.ndarray) -> np.ndarray
 def _at_points(
     measure: Callable[..., Any], function: Any, points: np.ndarray, states: States, footprint: int
 ) -> Any:
-    device = jax.local_devices()[0]
+    device = ambient.devices()[0]
     most = tiles.widest(device, tiles.Cost(footprint + points.shape[1]))
     width, values = 1 if len(points) == 1 else most, []
     with precision(points.dtype):

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from gdlab.ambient import Ambient
 from gdlab.core.arrays import precision
 from gdlab.core.objective import Objective
 from gdlab.execute import score, tiles
@@ -29,6 +30,7 @@ class Share:
     most_side_by_side: int
     keeps_history: bool = False
     after: Outcome | None = None  # A lone run to continue.
+    ambient: Ambient = dataclasses.field(default_factory=Ambient.current)
     stop: threading.Event = dataclasses.field(default_factory=threading.Event)
     steps_done: int = 0  # Those of a run that has ended count in full.
 
@@ -36,6 +38,8 @@ class Share:
         """The outcome's arrays hold these runs alone."""
         # Overflow is one of the things that this lab is for.
         with (
+            self.ambient.applied(),
+            jax.default_device(device),
             precision(self.traced.job.dtype),
             np.errstate(all="ignore"),
             jax.debug_nans(False),

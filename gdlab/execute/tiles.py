@@ -7,8 +7,7 @@ import math
 import os
 from typing import Any, NamedTuple
 
-import jax
-
+from gdlab import ambient
 from gdlab.core.layout import Layout
 
 NUMBERS_A_PARAMETER = 8  # What an optimizer adds to a step's footprint.
@@ -84,7 +83,7 @@ def is_cpu(device: Any) -> bool:
 
 def workers() -> list[Any]:
     """A device for each working thread: each accelerator once, or the CPU for each core."""
-    devices = jax.local_devices()
+    devices = ambient.devices()
     if not is_cpu(devices[0]):
         return devices
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 import jax
 
+from gdlab.ambient import Ambient
 from gdlab.errors import InputError
 from gdlab.tracing.pinning import pinned
 
@@ -31,6 +32,7 @@ class Snapshot:
     def __init__(self, subject: Any, what: str) -> None:
         copy, self.arrays = pinned(subject)
         self.subject, self.what, self.is_sealed = subject, what, False
+        self.ambient = Ambient.current()  # Its traces hold only under these settings.
         self._candidates: list[Any] = [subject, copy]
         self._traces: dict[Hashable, tuple[Any, Tracer]] = {}
         self._first: tuple[Digestible | bytes, Tracer] | None = None
