@@ -43,6 +43,8 @@ def client():
         "scheduler_kwargs": {"dashboard": False},
     }
     with (
+        # How long a worker goes on asking a dead one for the problem.
+        pytest.importorskip("dask").config.set({"distributed.comm.timeouts.connect": "10s"}),
         distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
         distributed.Client(cluster) as client,
     ):
