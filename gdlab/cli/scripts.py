@@ -21,15 +21,22 @@ def file_of(reference: str) -> str | None:
 def load(reference: str, default_name: str) -> Any:
     """Run the file, as an import would, and give the object of that name."""
     file = file_of(reference) or reference
-    name, path = reference[len(file) + 1 :] or default_name, Path(file).expanduser()
+    return named(contents(file), reference[len(file) + 1 :] or default_name, file)
+
+
+def contents(file: str) -> dict[str, Any]:
+    path = Path(file).expanduser()
     if not path.is_file():
         raise InputError(f"There is no file {file}.")
     sys.path.append(str(path.resolve().parent))  # For the modules beside it.
-    contents = guarded(file, runpy.run_path, str(path))
-    if name not in contents:
-        public = [key for key in contents if not key.startswith("_")]
+    return guarded(file, runpy.run_path, str(path))
+
+
+def named(objects: dict[str, Any], name: str, file: str) -> Any:
+    if name not in objects:
+        public = [key for key in objects if not key.startswith("_")]
         raise unknown_name(f"object in {file} named", name, public)
-    return contents[name]
+    return objects[name]
 
 
 def guarded(file: str, function: Any, *arguments: Any, **keywords: Any) -> Any:

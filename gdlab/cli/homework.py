@@ -1,0 +1,94 @@
+"""The gradients and optimizers in a student's file, found by their names, and checked."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import gdlab as gd
+from gdlab.cli import methods, scripts, sources
+from gdlab.cli.options import Command, Homework, Source
+from gdlab.cli.points import only_point
+from gdlab.errors import InputError
+from gdlab.verbs.checks.homework import RATE, rule_named
+from gdlab.verbs.result import Result
+
+DEFINITION = re.compile(r"^(?:def +|class +|(?=\w+ *= *lambda))([^\W_]\w*)", re.MULTILINE)
+GRADIENT = re.compile(r"_?(grad(ient)?s?|deriv(ative)?s?|prime)_?|^d(?=[fgJL]\d?$|_|loss|cost)_?")
+LOSS = re.compile(r"f|J|L|.*(loss|cost|mse|error|objective).*")
+
+
+def checks(command: Command) -> dict[str, Result | str]:
+    """By name, each one's check, or why there is none. Empty if the command is not for these."""
+    options = command[Homework]
+    reference = options.gradient or command[Source].source
+    file = scripts.file_of(reference)
+    if file is None:
+        if options.gradient or options.reference:
+            raise InputError(f"Name a Python file, as in homework.py:name, not {reference:.60}.")
+        return {}
+    asked = reference[len(file) + 1 :]
+    names = [asked] if asked else _defined(file)
+    if options.reference and not asked:
+        raise InputError(f"--reference is for one optimizer, as in {file}:step.")
+    rules = [name for name in names if rule_named(name) or options.reference]
+    gradients = [name for name in names if GRADIENT.search(name) and name not in rules]
+    if options.gradient:
+        rules, gradients = [], names if asked else gradients
+        if not gradients:
+            raise InputError(f"Say which function of {file} is the gradient, as in {file}:name.")
+    if not (rules or gradients):
+        return {}
+
+    contents = scripts.contents(file)
+    given = sources.problem(command) if options.gradient else None
+
+    def check(name: str) -> Result:
+        mine = scripts.named(contents, name, file)
+        if name in rules:
+            return _optimizer_check(mine, options.reference)
+        if given:
+            return gd.check_gradient(given, mine)
+        at = only_point(command[Source].start)
+        return gd.check_gradient(_loss_for(name, contents, file), mine, at)
+
+    found = {name: check(name) if asked else _tried(check, name) for name in gradients + rules}
+    if not (asked or given) and isinstance(problem := contents.get("problem"), gd.Problem):
+        found["problem"] = gd.check(problem)
+    return found
+
+
+def _defined(file: str) -> list[str]:
+    """Read without running it, since a file with no homework is run later."""
+    sources.check_file(file)
+    text = Path(file).expanduser().read_text(encoding="utf-8", errors="replace")
+    return list(dict.fromkeys(DEFINITION.findall(text)))
+
+
+def _tried(check: Callable[[str], Result], name: str) -> Result | str:
+    try:
+        return check(name)
+    except InputError as error:
+        return f"It could not be checked. {error}"
+
+
+def _optimizer_check(mine: Any, spec: str | None) -> Result:
+    reference = methods.at_some_rate(spec, RATE) if spec else None
+    if isinstance(mine, type) and issubclass(mine, gd.Optimizer):
+        rate = reference.hyperparameters.get("lr", RATE) if reference else RATE
+        mine = scripts.guarded(mine.__name__, mine, rate)
+    return gd.check_optimizer(mine, reference)
+
+
+def _loss_for(gradient: str, contents: dict[str, Any], file: str) -> Any:
+    """Its namesake, as `mse` is of `mse_grad`; else `problem`; else the file's one loss."""
+    defined = [name for name in _defined(file) if not GRADIENT.search(name) and name in contents]
+    losses = [name for name in defined if name == GRADIENT.sub("", gradient)]
+    losses = losses or ["problem"] * isinstance(contents.get("problem"), gd.Problem)
+    losses = losses or [name for name in defined if LOSS.fullmatch(name)]
+    if len(losses) != 1:
+        raise InputError(
+            f"Say which loss {gradient} is the gradient of: put it in the file as `loss`, or name "
+            f"it, as in `gdlab check revenue --gradient {file}:{gradient}`."
+        )
+    return contents[losses[0]]
