@@ -8,6 +8,7 @@ import numpy as np
 
 from gdlab.core.arrays import precision
 from gdlab.core.objective import Objective
+from gdlab.optimizers.vicinity import hessian_product
 
 NUMBERS_A_CALL = 2**19  # What one call computes, so that it stays near the cache.
 CHEAP = 2**11
@@ -63,16 +64,34 @@ class Probe:
         return outputs[:count]
 
 
+class Face(Probe):
+    """The same objective as a function of the `free` parameters, with the rest as in `point`."""
+
+    def __init__(self, whole: Probe, point: np.ndarray, free: np.ndarray) -> None:
+        self.dtype, self.eps, self.cost = whole.dtype, whole.eps, whole.cost
+        self._whole, self._point, self._free = whole, point, free
+
+    def __call__(self, points: np.ndarray, directions: np.ndarray | float = 0.0) -> Probed:
+        shape = (*np.broadcast(points, directions).shape[:-1], len(self._free))
+        at, along = np.broadcast_to(self._point, shape).copy(), np.zeros(shape)
+        at[..., self._free], along[..., self._free] = points, directions
+        loss, gradient, product = self._whole(at, along)
+        return Probed(loss, gradient[..., self._free], product[..., self._free])
+
+
 @jax.jit
 def _evaluate(objective: Objective, inputs: jax.Array) -> jax.Array:
     loss_and_gradient = jax.value_and_grad(objective)
 
     def one(pair: jax.Array) -> jax.Array:
         x, direction = pair
-        if any(name.startswith("custom_vjp") for name in objective.loss.graph.primitives):
-            # Such a rule has no forward mode. The Hessian is symmetric, so reverse mode will do.
-            (loss, gradient), pull = jax.vjp(loss_and_gradient, x)
-            (product,) = pull((jnp.zeros_like(loss), direction))
+        if (
+            objective.loss.function.with_gradient is not None
+        ):  # The user's rules may have no forward mode.
+            (loss, gradient), product = (
+                loss_and_gradient(x),
+                hessian_product(objective, x)(direction),
+            )
         else:
             (loss, gradient), (_, product) = jax.jvp(loss_and_gradient, (x,), (direction,))
         return jnp.concatenate([loss[None], gradient, product])
