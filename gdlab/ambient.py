@@ -32,7 +32,7 @@ class Ambient(NamedTuple):
         with contextlib.ExitStack() as stack:
             for name, value in zip(NUMERICAL, self.numerical, strict=True):
                 stack.enter_context(getattr(jax, name)(value))
-            if self.mesh is not None:
+            if self.mesh and self.mesh.abstract_mesh != jax.sharding.get_abstract_mesh():
                 stack.enter_context(jax.set_mesh(self.mesh))
             yield
 

@@ -177,6 +177,9 @@ print({part.id for key, _ in memo._kept for part in key if isinstance(part, jax.
 with jax.set_mesh(jax.make_mesh((4,), ("rows",))):
     np.testing.assert_allclose(ends(), expected)
     runs = gd.sweep(gd.problems.rosenbrock(), gd.SGD([1e-3, 1e-4]), steps=20)
+    rows = jax.device_put(np.arange(8.0), jax.P("rows"))
+    mean = gd.minimize(gd.Problem(lambda m, y: ((y - m) ** 2).mean(), 0.0, rows), gd.SGD(0.5))
+    assert mean.x == 3.5
 np.testing.assert_allclose(runs[0].path[-1], runs.x[0])
 np.testing.assert_allclose(ends(), expected)
 """

@@ -8,6 +8,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
+from gdlab.ambient import has_mesh
 from gdlab.core import nnx
 from gdlab.core.arrays import (
     Rows,
@@ -23,6 +24,7 @@ from gdlab.core.bounds import Bounds, by_label
 from gdlab.core.convention import Convention, Extras, TracedLoss
 from gdlab.core.layout import Layout
 from gdlab.core.model_state import refuse_state_in
+from gdlab.core.sharding import users_mesh
 from gdlab.core.streams import BatchFunction, DiskArrays, checked_rows, rows_and_stream
 from gdlab.errors import InputError
 from gdlab.memo import once
@@ -288,11 +290,14 @@ class Problem:
         is_alike = not (self.has_modes or self.takes_key) and jax.default_backend() == "cpu"
         train = train and not is_alike  # Then one trace serves both.
         signature = self._convention, self.layout, structure, forms, train
-        function = self.snapshot.trace(signature, functools.partial(_trace, *signature))
+        with self.snapshot.ambient.applied():
+            function = self.snapshot.trace(signature, functools.partial(_trace, *signature))
         return TracedLoss(function, state)
 
     def _copied(self) -> Self:
         frozen = self.changed(loss=Snapshot(self.loss, "The loss"), owns_data=True, _drawn={})
+        if has_mesh() and (mesh := users_mesh(self.data)):  # The rows' own has automatic axes.
+            frozen.snapshot.ambient = frozen.snapshot.ambient._replace(mesh=mesh)
         if not self.owns_data:
             rows = self.data, self.validation
             frozen.data, frozen.validation = jax.tree.map(private_copy, rows)
@@ -325,7 +330,7 @@ def _trace(
 ) -> Traced:
     def traced() -> Traced:
         rows, state = structure.unflatten([jax.ShapeDtypeStruct(*form) for form in forms])
-        key = jax.eval_shape(jax.random.key, 0) if train and convention.takes_key else None
+        key = jax.eval_shape(lambda: jax.random.key(0)) if train and convention.takes_key else None
         function = functools.partial(convention.call, loss, layout, train)
         return trace(function, layout.leaf_shapes(), rows, key, state, is_loss=True)
 

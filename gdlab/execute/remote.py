@@ -83,11 +83,11 @@ def _work(versions: str, problem: bytes, rest: bytes, details: bytes) -> Outcome
         )
     job = Job.__new__(Job)
     with jax.enable_x64(True):  # Otherwise JAX's arrays would arrive rounded.
-        vars(job).update(pickle.loads(rest), problem=pickle.loads(problem))
         runs, *others, settings = pickle.loads(details)
-    devices = ambient.devices()
+        with settings.applied():
+            vars(job).update(pickle.loads(rest), problem=pickle.loads(problem))
     with settings.applied():
-        share = Share(TracedJob(job), runs, *others)
+        share, devices = Share(TracedJob(job), runs, *others), ambient.devices()
     return _bare(share.work(devices[int(runs[0]) % len(devices)]))
 
 

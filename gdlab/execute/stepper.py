@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from gdlab import ambient
 from gdlab.core import sharding
 from gdlab.core import step as core
 from gdlab.execute import kernel, motion, tiles
@@ -112,7 +113,7 @@ class Stepper:
         tile = tile._replace(event=np.where(is_going, tile.event, np.int32(Event.AT_LAST_STEP)))
         own = take(self.own, places)
         if own.x0.size >= tiles.WORTH_SENDING_ONCE and not self.traced.mesh:
-            own = jax.device_put(own, self.device)
+            own = ambient.put(own, self.device)
         while is_going.any():
             start = int(step[is_going].min())
             span = self._span(start, int(last[is_going].max()) + 1, places)
@@ -176,7 +177,7 @@ class Stepper:
         if traced.mesh:
             return sharding.placed(shared, traced.mesh)
         is_home = tiles.is_cpu(self.device) and self.device == jax.local_devices()[0]
-        return shared if is_home else jax.device_put(shared, self.device)
+        return shared if is_home else ambient.put(shared, self.device)
 
     def _options(self, tiling: tiles.Tiling) -> Options:
         traced, job, feed = self.traced, self.traced.job, self.feed

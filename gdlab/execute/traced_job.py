@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gdlab import ambient
 from gdlab.core import sharding
 from gdlab.core.arrays import Rows, cast, count_rows, needs_64_bits, on_device, precision
 from gdlab.core.batches import Batch, Epochs
@@ -117,7 +118,7 @@ class TracedJob:
 
     def _own_mesh(self) -> Any:
         """Several devices take the runs of a sweep, or else the rows of one large run."""
-        job, devices = self.job, jax.local_devices()
+        job, devices = self.job, ambient.devices()
         is_large = self.step_work >= tiles.NUMBERS_WORTH_SHARDING[tiles.is_cpu(devices[0])]
         is_one_run_here = job.size == 1 and job.settings.executor is None
         can_split = 1 < len(devices) <= job.batch_sizes[0]
