@@ -1,6 +1,7 @@
 """Faults planted one at a time in a small network on the digits, and runs that only look odd."""
 
 import inspect
+import itertools
 import json
 import pickle
 import shlex
@@ -28,7 +29,7 @@ def layers(*sizes, times=1, bias=0):
     return [
         {"w": np.float32(times * random.normal(size=(m, n)) * (2 / m) ** 0.5),
          "b": np.full(n, bias, "float32")}
-        for m, n in zip(sizes[:-1], sizes[1:], strict=True)
+        for m, n in itertools.pairwise(sizes)
     ]  # fmt: skip
 
 

@@ -15,7 +15,9 @@ words = set(sys.argv[1:]) - {"-v"}
 def cause_of(name: str, setup: Setup, right: str) -> str:
     diagnosis = setup.run().diagnose()
     if "-v" in sys.argv or diagnosis.cause != right:
-        print(f"{name}: {diagnosis}\n", flush=True)
+        print(f"{name} ({diagnosis.cause}): {diagnosis.message}", flush=True)
+    else:
+        print(f"{name}: {right}", file=sys.stderr)
     return diagnosis.cause
 
 
@@ -46,7 +48,7 @@ if "odd" in words or not words:
         setup = HEALTHY[name]()
         check = gd.check(setup.problem(), batch_size=setup.batch_size)
         if not check.passed:
-            print(f"{name}, before training: {check}\n")
+            print(f"{name}, before training: {check.message}")
         if cause_of(name, setup, "none") != "none" or not check.passed:
             alarms.append(name)
     print(f"False alarms in {len(chosen(list(HEALTHY)))} odd but healthy runs: {alarms or 'none'}")
