@@ -175,8 +175,9 @@ class Case(Subject):
             return False
         if trial.has_arrived or than.status == Status.DIVERGED or not np.isfinite(than.loss):
             return True
-        if trial.validation_loss >= than.validation_loss and not self.is_solvable:
-            return False
+        held_out = trial.validation_loss
+        if not self.is_solvable and np.isfinite(gain := than.validation_loss - held_out):
+            return gain > CLEAR_SHARE * abs(trial.first_loss - held_out)
         return self.is_clearly_lower(trial, than.loss)
 
     def is_clearly_lower(self, trial: Trial, than: float) -> bool:

@@ -20,6 +20,7 @@ ILL_CONDITIONED = 30
 ACCURACY = 1e-8
 WORTH_CHANGING = 2  # Times fewer steps.
 NEAR_THE_EDGE = 0.8
+UNDER_WAY = 0.3  # Of the first loss, shed.
 CALMER, LOOKS = 0.25, 64
 ALL_BUT = 1e-7  # Of the loss that was shed.
 STRETCHES = ((10, 10), (3, 1), (3, 3), (30, 30))  # Divide the rate, and multiply the steps, by.
@@ -148,6 +149,11 @@ def rate_a_little_high(case: Case) -> Finding | None:
 
 def _better_rate(case: Case, stride: float) -> Trial | None:
     """A rate that does clearly better in the same number of steps."""
+    if not case.is_solvable and case.optimizer.has_rate and _is_under_way(case):
+        # One look spares a whole search, where a network already learns.
+        look = case.trials.probe(rate_change(case.optimizer, stride**0.5))
+        if not (look and (same := _as_long_as(case, look)) and look.rank < same.rank):
+            return None
     probe = search_rate(case, stride)
     if not probe or not case.is_clearly_better(probe, than=_as_long_as(case, probe)):
         return None
@@ -157,6 +163,10 @@ def _better_rate(case: Case, stride: float) -> Trial | None:
     if trial.validation_loss >= case.run.validation_loss or blindness(case, trial):
         return None  # It only learns the rows by heart.
     return case.first_fix([without_steps(probe)]) or trial
+
+
+def _is_under_way(case: Case) -> bool:
+    return case.run.first_loss - case.run.loss > UNDER_WAY * abs(case.run.first_loss)
 
 
 def _as_long_as(case: Case, probe: Trial) -> Trial | None:

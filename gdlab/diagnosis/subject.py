@@ -15,7 +15,6 @@ from gdlab.diagnosis.anatomy import Anatomy, Node
 from gdlab.diagnosis.breakdown import Breakdown, at_the_start
 from gdlab.diagnosis.changes import array_names, listed
 from gdlab.diagnosis.tape import Recorder, Tape, size
-from gdlab.errors import InputError
 from gdlab.execute import score
 from gdlab.problems.models import LinearModel, Network
 
@@ -135,9 +134,11 @@ class Subject:
         if self._numbers_a_row * max(1, count_rows(rows)) > MOST_NUMBERS_ON_TAPE:
             return None
         try:
-            return Recorder(self.problem, rows, self.job.settings.seed)
-        except InputError:
+            recorder = Recorder(self.problem, rows, self.job.settings.seed)
+            recorder(self.x0, rows)
+        except Exception:  # Whatever stops it from being opened, the other probes can go on.
             return None
+        return recorder
 
     @property
     def has_tape(self) -> bool:
@@ -187,7 +188,8 @@ class Subject:
             before = x.copy()
             for node, first in zip(self.anatomy.leaves, layout.offsets, strict=False):
                 slope = tape.pull(node).real.ravel()
-                if not tape[node].any() and 0 < size(slope) < np.inf and _multiplies(node):
+                is_asleep = node.dtype.kind != "c" and not tape[node].any() and _multiplies(node)
+                if is_asleep and 0 < size(slope) < np.inf:
                     x[first : first + slope.size] = -WAKING_SIZE * slope / size(slope)
             if np.array_equal(x, before):
                 break

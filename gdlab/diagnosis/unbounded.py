@@ -23,7 +23,7 @@ SCOUT_STEPS = 1000
 PENALTY = 0.01
 
 
-@probe(Stage.LANDSCAPE)
+@probe(Stage.LANDSCAPE, when=lambda case: not case.problem.bounds)
 def no_minimum(case: Case) -> Finding | None:
     if case.problem.quadratic or getattr(case.problem, "l2", False):
         return None
