@@ -47,6 +47,7 @@ class Source:
         Texts,
         option("Options", "A=LOW:HIGH", "Keep parameters in ranges: a=0:,b=-1:1, or 0:1 for all"),
     ] = None
+    maximize: Annotated[bool, option("Options", " ", "Go uphill", "--maximize")] = False
 
 
 @dataclass(frozen=True)

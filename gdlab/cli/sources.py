@@ -32,6 +32,8 @@ def is_table(command: Command) -> bool:
 def table_arguments(command: Command) -> dict[str, Any]:
     """The keywords that `fit` and `table_problem` share."""
     source, arguments = command[Source].source, command.given(TableOptions)
+    if command[Source].maximize:
+        raise InputError("--maximize is for a function. A model's error on a table is minimised.")
     for name in arguments.keys() & {"features", "exclude", "categorical", "missing"}:
         arguments[name] = values.names(arguments[name])
     if "fixed" in arguments:
@@ -60,6 +62,8 @@ def problem_and_starts(command: Command) -> tuple[Problem, Any]:
     problem = _table_problem(command) if is_table(command) else _named_problem(command)
     if (bounds := command[Source].bounds) and not is_table(command):
         problem = problem.within(values.ranges(bounds, "--bounds"))
+    if command[Source].maximize:
+        problem = problem.maximized()
     if not texts:
         return problem, None
     starts = points(texts, problem, "--start", rest=problem.x0 if is_table(command) else None)

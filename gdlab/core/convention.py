@@ -31,6 +31,8 @@ class Extras(NamedTuple):
 class Convention:
     """From the loss's signature: which of `key`, `train` and `model_state` it takes."""
 
+    sign = 1  # It is -1 for a function to maximise: everything descends.
+
     def __init__(
         self,
         loss: Callable[..., Any],
@@ -104,7 +106,8 @@ class Convention:
             f"metric_{name}" if name in COLUMNS else name: _scalar(m, f"metric '{name}'", dtype)
             for name, m in named.items()
         }
-        return _scalar(value, "loss", dtype), Extras(metrics, model_state)
+        value = _scalar(value, "loss", dtype)
+        return -value if self.sign < 0 else value, Extras(metrics, model_state)
 
 
 @jax.tree_util.register_dataclass

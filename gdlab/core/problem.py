@@ -1,6 +1,7 @@
 """A loss, a start and, if there are any, the rows that the loss averages over."""
 
 import contextlib
+import copy
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
@@ -49,6 +50,7 @@ class Problem:
         model_state: What the model carries untrained, such as running statistics. The loss takes
             it as `model_state`, and returns the new one among its metrics, under that name.
         bounds: `(low, high)`: each a number, None, or a tree like `x0`.
+        maximize: Go uphill. Results and goals are in the function's own values.
         name: The problem's name in summaries and figures.
         names: A name for each parameter.
         optimum: The parameters at the minimum, if you know them.
@@ -72,6 +74,7 @@ class Problem:
         *,
         model_state: Any = None,
         bounds: tuple[Any, Any] | None = None,
+        maximize: bool = False,
         name: str | None = None,
         names: Sequence[str] | None = None,
         optimum: Any = None,
@@ -102,6 +105,7 @@ class Problem:
         self._convention = Convention(
             function, len(self.data), model_state, graph, self.loss_keywords
         )
+        self._convention.sign = -1 if maximize else 1
         self.state_layout = self._convention.state_layout
         self.state_arrays = self.state_layout.arrays(model_state)
 
@@ -117,6 +121,15 @@ class Problem:
     @property
     def rows(self) -> int:
         return self.stream.rows if self.stream else count_rows(self.data)
+
+    @property
+    def sign(self) -> int:
+        """The function's own values are this times the loss that is descended."""
+        return self._convention.sign
+
+    @property
+    def maximize(self) -> bool:
+        return self.sign < 0
 
     @property
     def takes_key(self) -> bool:
@@ -199,6 +212,17 @@ class Problem:
         return self.changed(
             x0=start, _first_start=start, has_random_start=False, source=source, state_arrays=state
         )
+
+    def maximized(self) -> Self:
+        """The same function, to be climbed.
+
+        >>> minimize(problems.himmelblau().maximized()).x
+        """
+        if self.maximize:
+            return self
+        convention = copy.copy(self._convention)
+        convention.sign, source = -1, f"{self.source or 'problem'}.maximized()"
+        return self.changed(_convention=convention, _optimum=None, quadratic=False, source=source)
 
     def within(self, bounds: tuple[Any, Any] | Mapping[str, tuple[Any, Any]]) -> Self:
         """The same problem with other bounds: `(low, high)`, or such a pair for some names.
@@ -336,7 +360,7 @@ def _trace(
 
     with precision(layout.dtype), usual_products() if train else contextlib.nullcontext():
         recipe = recipe_of(loss)
-        return once((recipe, layout, forms, train), traced) if recipe else traced()
+        return once((recipe, layout, forms, train, convention.sign), traced) if recipe else traced()
 
 
 def _row_shapes(rows: Rows) -> list[tuple[int, ...]]:

@@ -177,6 +177,12 @@ class Job:
         return is_given or min(self.batch_sizes) < self.problem.rows
 
     @property
+    def target(self) -> float | None:
+        """`target_loss` as a value of the loss that is descended."""
+        target = self.settings.target_loss
+        return None if target is None else self.problem.sign * target
+
+    @property
     def is_noisy(self) -> bool:
         """Whether the loss in a step is other than the score."""
         return self.has_batches or self.problem.takes_key or self.problem.has_modes

@@ -141,7 +141,7 @@ class Share:
         settings, until = self.traced.job.settings, self.traced.until
         is_met = np.zeros(len(loss), bool)
         if not settings.early_stop and settings.target_loss is not None:
-            is_met |= loss <= settings.target_loss
+            is_met |= loss <= self.traced.job.target
         if not settings.early_stop and until is not None:
             is_met |= score.goal_is_met(until, self.traced.problem.layout, runs.x)
         return is_met

@@ -161,7 +161,7 @@ class Stepper:
 
     def _shared(self, seed: Any) -> Shared:
         traced, job, settings = self.traced, self.traced.job, self.traced.job.settings
-        target, limits = settings.target_loss, Tolerances.of(job)
+        target, limits = job.target, Tolerances.of(job)
         slow = -1 if not settings.early_stop else 0 if settings.has_goal else limits.slow
         shared = Shared(
             traced.problem,

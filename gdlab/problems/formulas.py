@@ -31,12 +31,13 @@ class Formula(Problem):
         return note if note and np.array_equal(start, self.x0) else ""
 
 
-def formula(text: str, x0: Any = None) -> Formula:
+def formula(text: str, x0: Any = None, *, maximize: bool = False) -> Formula:
     """A typed loss, such as `formula("x^2 - 4x + 5", x0=0)`.
 
     `x0` is one number for every variable, a list in their alphabetical order, or a dict. Results
     hold a number for one variable, a vector for more, and a dict if `x0` is one. With no `x0` the
-    start is 0, unless no descent can begin there; `.start_note` then says so.
+    start is 0, unless no descent can begin there; `.start_note` then says so. With `maximize`,
+    runs go uphill.
     """
     expression = Expression(text, known=x0 if isinstance(x0, Mapping) else ())
     names = expression.variables
@@ -57,7 +58,7 @@ def formula(text: str, x0: Any = None) -> Formula:
     values = start.tolist()
     written = dict(zip(names, values, strict=True)) if isinstance(x0, Mapping) else values
     problem.source = f"gd.formula({text!r}, x0={written})"
-    return problem
+    return problem.maximized() if maximize else problem
 
 
 def _picked_start(expression: Expression) -> tuple[np.ndarray, str]:

@@ -72,6 +72,9 @@ class Model(Problem):
         changed.loss = changed._loss()
         return changed
 
+    def maximized(self) -> Self:
+        raise InputError("This loss is a model's error on a table, so it is only minimised.")
+
     def on_rows(self, kept: np.ndarray) -> Self:
         return self.replace(data=super().on_rows(kept).data)
 

@@ -1,9 +1,11 @@
 """Which figures each kind of result has."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from gdlab.errors import InputError, unknown_name
+from gdlab.problems import Problem
 from gdlab.reports import (
     diagnoses,
     explanations,
@@ -17,6 +19,7 @@ from gdlab.reports import (
     typeset,
 )
 from gdlab.saving.results import Saved
+from gdlab.verbs import naming
 from gdlab.verbs.compare import Comparison
 from gdlab.verbs.explain import Explanation
 from gdlab.verbs.fit import Fit
@@ -55,7 +58,10 @@ def of(result: Result) -> dict[str, Draw]:
 
 
 def look_of(result: Result, **choices: Any) -> Look:
-    return Look(**choices, formula=typeset.formula_of(getattr(result, "problem", None)))
+    problem = getattr(result, "problem", None)
+    climbs = isinstance(problem, Problem) and problem.maximize
+    reword = functools.partial(naming.worded, problem) if climbs and problem else None
+    return Look(**choices, formula=typeset.formula_of(problem), reword=reword)
 
 
 def chosen(result: Result, kind: str | None, moving: bool = False) -> Draw:

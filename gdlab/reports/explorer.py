@@ -1,6 +1,7 @@
 """The runs behind the page's sliders: one sweep around a result's own setting."""
 
 import dataclasses
+import functools
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from gdlab.verbs import history, naming
 from gdlab.views import style
 from gdlab.views.animation import early_and_late
 from gdlab.views.explorer import ExploredRun, Explorer
-from gdlab.views.plane import Ground, Plane, Track
+from gdlab.views.plane import Plane, Track
 
 WORK = 6e8  # Runs, times steps, times the numbers computed for one loss.
 RECORDED_NUMBERS = 2e7
@@ -72,7 +73,7 @@ def around(
         _trial(outcome, steps + 1 if index == own else POINTS_IN_PAGE // runs, name, colour)
         for index, outcome in enumerate(outcomes)
     ]
-    ground = Ground(terrain.loss, job.problem.label, minimum, min(terrain.side, MOST_SIDE))
+    ground = terrain.ground(minimum, min(terrain.side, MOST_SIDE))
     plane = Plane.holding(_framing(trials, own), ground)
     warnings = _shortened(steps, taken)
     if not job.optimizer.has_rate:
@@ -85,7 +86,8 @@ def around(
         job, terrain, plane, steps
     )
     named = {axis_name(name): values for name, values in sliders.items()}
-    return Explorer(caption, warnings, named, chosen, [[each] for each in trials], plane, ground)
+    say = functools.partial(naming.worded, job.problem)
+    return Explorer(caption, warnings, named, chosen, [[t] for t in trials], plane, ground, say)
 
 
 def race(jobs: dict[str, Job], minimum: np.ndarray | None) -> Explorer | None:
@@ -100,23 +102,24 @@ def race(jobs: dict[str, Job], minimum: np.ndarray | None) -> Explorer | None:
     runs, own = len(jobs) * len(factors), len(factors) // 2
     lanes: list[list[ExploredRun]] = []
     for label, job in jobs.items():
-        optimizer = job.optimizer
+        optimizer, name = job.optimizer, naming.label(label, job)
         colour = style.free_colour([lane[0].colour for lane in lanes], repr(optimizer))
         if optimizer.has_rate:
             optimizer = _with_plain_rate(optimizer)
             rate = optimizer.rate_name
             optimizer = optimizer.replace(**{rate: optimizer.hyperparameters[rate] * factors})
         outcomes = _outcomes(job, terrain, optimizer, min(steps, job.budget), runs)
-        lane = [_trial(outcome, POINTS_IN_PAGE // runs, label, colour) for outcome in outcomes]
+        lane = [_trial(outcome, POINTS_IN_PAGE // runs, name, colour) for outcome in outcomes]
         lanes.append(lane if optimizer.has_rate else lane * len(factors))
     heats = [list(heat) for heat in zip(*lanes, strict=True)]
-    ground = Ground(terrain.loss, first.problem.label, minimum, min(terrain.side, MOST_SIDE))
+    ground = terrain.ground(minimum, min(terrain.side, MOST_SIDE))
     plane = Plane.holding([trial.track for trial in heats[own]], ground)
     caption = "One run of each optimizer, from the same start" + _caption(
         first, terrain, plane, steps
     )
     sliders = {"every rate times": factors}
-    return Explorer(caption, _shortened(steps, budget), sliders, [own], heats, plane, ground)
+    say = functools.partial(naming.worded, first.problem)
+    return Explorer(caption, _shortened(steps, budget), sliders, [own], heats, plane, ground, say)
 
 
 def _standing(outcome: Outcome) -> tuple[bool, float]:
@@ -185,6 +188,7 @@ def _settings(job: Job, terrain: Terrain, steps: int, runs: int) -> Settings:
 def _trial(outcome: Outcome, most_points: int, label: str, colour: str) -> ExploredRun:
     steps, points = history.path(outcome)
     losses = history.of_sweep(outcome).set_index("step")["loss"].reindex(steps).to_numpy()
+    losses = outcome.job.problem.sign * losses
     first, status = min(len(steps), int(SHARE_JOINED * most_points)), str(outcome.status[0])
     some = np.append(
         np.arange(first), first + early_and_late(len(steps) - first, most_points - first)

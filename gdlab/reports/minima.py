@@ -20,7 +20,9 @@ def found_minimum(runs: Sequence[Run]) -> np.ndarray | None:
     problem = runs[0].problem
     if (known := known_minimum(problem)) is not None:
         return known
-    lowest = min(runs, key=lambda run: np.inf if run.status == Status.DIVERGED else run.loss)
+    lowest = min(
+        runs, key=lambda run: np.inf if run.status == Status.DIVERGED else run.outcome.loss[0]
+    )
     start = problem.layout.unflatten(
         lowest.flat_path[0 if lowest.status == Status.DIVERGED else -1]
     )
@@ -35,5 +37,7 @@ def minimum_to_mark(runs: Sequence[Run]) -> np.ndarray | None:
     if problem.layout.size > 2 or problem.optimum is not None:
         return known_minimum(problem)
     if converged := [run for run in runs if run.status == Status.CONVERGED]:
-        return np.asarray(problem.layout.flatten(min(converged, key=lambda run: run.loss).x), float)
+        return np.asarray(
+            problem.layout.flatten(min(converged, key=lambda run: run.outcome.loss[0]).x), float
+        )
     return found_minimum(runs)

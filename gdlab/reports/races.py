@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 
 from gdlab.execute import Status
 from gdlab.reports import runs
+from gdlab.verbs import naming
 from gdlab.verbs.compare import Comparison
 from gdlab.verbs.sweep import Sweep
 from gdlab.views import curves
@@ -17,7 +18,9 @@ from gdlab.views.files import Draw
 
 def figures(comparison: Comparison) -> dict[str, Draw]:
     def first_runs(label: str | None) -> runs.Labelled:
-        return [(name, sweep[0]) for name, sweep in comparison.sweeps.items()]
+        return [
+            (naming.label(name, sweep.job), sweep[0]) for name, sweep in comparison.sweeps.items()
+        ]
 
     has_more = any(len(sweep) > 1 for sweep in comparison.sweeps.values())
     note = ": the first run of each" if has_more else ""
@@ -45,6 +48,7 @@ def spread(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
 
 def _typical(name: str, sweep: Sweep, rows: pd.DataFrame) -> Curve:
     steps, (low, middle, high) = spread(rows)
+    name = naming.label(name, sweep.job)
     diverged = sweep.outcome.codes == Status.DIVERGED.code
     if diverged.any():
         name += ": diverged" if diverged.all() else f": {diverged.sum()} diverged"

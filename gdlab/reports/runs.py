@@ -89,7 +89,8 @@ def gap(ax: Axes, runs: Labelled, title: str) -> Axes:
     rounding = np.finfo(job.dtype).eps * abs(floor)
     # Where a search could not improve on a run's end, the gap there is not known.
     least = np.nan if job.problem.optimum is None else rounding
-    gaps = (np.where(c.values - floor <= rounding, least, c.values - floor) for c in lines)
+    heights = (job.problem.sign * line.values - floor for line in lines)
+    gaps = (np.where(height <= rounding, least, height) for height in heights)
     lines = [dataclasses.replace(line, values=each) for line, each in zip(lines, gaps, strict=True)]
     return curves.by_step(ax, lines, title, "loss above the minimum", log=True)
 
@@ -161,7 +162,7 @@ def _identity(label: str, run: Run) -> tuple[str, str, bool]:
 
 def _track(label: str, run: Run) -> Track:
     losses = _recorded(run).set_index("step")["loss"].reindex(run.path_steps).to_numpy()
-    return Track(run.path_steps, run.flat_path, losses, *_identity(label, run))
+    return Track(run.path_steps, run.flat_path, run.problem.sign * losses, *_identity(label, run))
 
 
 def _curve(label: str, run: Run, table: pd.DataFrame, column: str) -> Curve:
@@ -190,4 +191,4 @@ def _over_all_rows(run: Run) -> pd.DataFrame:
     affordable = max(MOST_SCORED_POINTS, int(SCORING_WORK // objective.work))
     some = early_and_late(len(run.path_steps), affordable)
     losses = score.losses(objective, run.flat_path[some])
-    return pd.DataFrame({"step": run.path_steps[some], "loss": losses})
+    return pd.DataFrame({"step": run.path_steps[some], "loss": run.problem.sign * losses})

@@ -78,10 +78,10 @@ class Grid:
 
     def final_loss(self, ax: Axes, label: str | None) -> Axes:
         draw = self._area if self.is_dense else self._lines
-        return draw(ax, label, *self._losses())
+        return draw(ax, label, *self._own_values())
 
     def map(self, ax: Axes, label: str | None) -> Axes:
-        return self._area(ax, label, *self._steps() if self.many_arrived else self._losses())
+        return self._area(ax, label, *self._steps() if self.many_arrived else self._own_values())
 
     def point(self, ax: Axes, label: str | None) -> Axes:
         """Where the runs ended: a line for each of the first parameters."""
@@ -117,6 +117,10 @@ class Grid:
         values, what = (self.outcome.loss, "") if held_out is None else (held_out, "validation ")
         return self._unless_blown(values), f"{what}loss after {count(self.job.budget, 'step')}"
 
+    def _own_values(self) -> tuple[np.ndarray, str]:
+        losses, what = self._losses()
+        return self.job.problem.sign * losses, what
+
     def _coordinate(self, position: int) -> np.ndarray:
         return self._unless_blown(self.outcome.x[:, position])
 
@@ -143,7 +147,8 @@ class Grid:
     def _area(self, ax: Axes, label: str | None, values: np.ndarray, what: str) -> Axes:
         names = [name for name in self.settings if name in self.numeric[:2]]
         x, y = (self.job.axes[name] for name in names)
-        chosen, cells = self._representatives(names, values), np.empty((len(y), len(x)), int)
+        scores = values if what.startswith("steps") else self._losses()[0]
+        chosen, cells = self._representatives(names, scores), np.empty((len(y), len(x)), int)
         cells[self.job.positions(names[1], chosen), self.job.positions(names[0], chosen)] = chosen
         theory = Theory.of(self.outcome) if names == ["lr", "beta"] else None
         predicted = (theory.edge(y), theory.fastest, theory.where) if theory else (None, None, "")

@@ -41,6 +41,10 @@ class Terrain:
         with np.errstate(over="ignore"):
             return score.losses(self.objective, points.astype(self.dtype))
 
+    def ground(self, minimum: np.ndarray | None, side: int) -> Ground:
+        problem = self.problem
+        return Ground(self.loss, problem.label, minimum, side, problem.rounded_bounds, problem.sign)
+
     @property
     def side(self) -> int:
         """The points along each side of a survey."""
@@ -58,4 +62,4 @@ def ground_of(job: Job, minimum: np.ndarray | None) -> tuple[Ground, str]:
     terrain, problem = Terrain.of(job), job.problem
     note = ", weights on scaled columns" if is_scaled(problem) else ""
     note += f" (contours from {terrain.note})" if terrain.note else ""
-    return Ground(terrain.loss, problem.label, minimum, terrain.side, problem.rounded_bounds), note
+    return terrain.ground(minimum, terrain.side), note

@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 
 from gdlab.reports import runs
 from gdlab.reports.sweeps import axis_name
+from gdlab.verbs import naming
 from gdlab.verbs.tune import Tuning
 from gdlab.views import curves, settings
 from gdlab.views.curves import Curve
@@ -68,7 +69,9 @@ def _rates(tuning: Tuning, ax: Axes, label: str | None) -> Axes:
     def response(rows: np.ndarray, legend: str, faint: bool = False) -> Response:
         return Response(x[rows], values[rows], status[rows], legend, repr(optimizer), faint=faint)
 
-    responses = [response(is_shown & on_line, label or ", ".join([optimizer.name, *fixed]))]
+    job = getattr(tuning.least_bad, "job", None)  # A saved one has none.
+    rule = naming.rule(job) if job else optimizer.name
+    responses = [response(is_shown & on_line, label or ", ".join([rule, *fixed]))]
     if (rest := is_shown & ~on_line).any():
         responses.append(response(rest, f"other {' and '.join(others)}", faint=True))
     if tuning.lr_range:

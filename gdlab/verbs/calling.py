@@ -45,7 +45,9 @@ def settings_in(arguments: Mapping[str, Any]) -> Settings:
     return Settings(**{name: arguments[name] for name in names if name in arguments})
 
 
-def checked_problem(problem: Any) -> Problem:
+def checked_problem(problem: Any, maximize: bool = False) -> Problem:
+    if maximize:
+        return checked_problem(problem).maximized()
     if isinstance(problem, Problem):
         return problem
     if isinstance(getattr(problem, "problem", None), Problem):

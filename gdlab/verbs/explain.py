@@ -16,6 +16,7 @@ from gdlab.execute import Job, Settings
 from gdlab.optimizers import SGD
 from gdlab.problems import Problem
 from gdlab.summary import Summary, count, number
+from gdlab.verbs import naming
 from gdlab.verbs.calling import checked_problem, verb
 from gdlab.verbs.calls import call
 from gdlab.verbs.result import Result
@@ -164,24 +165,28 @@ class Explanation(Result):
         if spectrum.flat and spectrum.bottom > 0:
             flat = count(spectrum.flat, "flat direction")
             notes.append(f"The condition number and the steps leave out {flat}.")
-        return notes + self.columns
+        notes += naming.start_notes(self.problem) * (self.place == "the start")
+        return notes + self.columns + [naming.NEGATED] * self.problem.maximize
 
 
 @verb
-def explain(problem: Problem, at: Any = None, beta: float = 0.9) -> Explanation:
+def explain(
+    problem: Problem, at: Any = None, beta: float = 0.9, *, maximize: bool = False
+) -> Explanation:
     """The Hessian's eigenvalues, and the stable and the fastest rates that follow from them.
 
     Args:
         problem: The loss and its start.
         at: The point: parameters, or a `Run` or `Fit` for where it ended. By default, the start.
         beta: The momentum at which the edges of momentum and Nesterov are given.
+        maximize: Go uphill, as `Problem(maximize=True)` does.
 
     Returns:
         An `Explanation`, with `eigenvalues`, `max_lr`, `best_lr` and a `table` by method.
 
     >>> explain(problems.revenue()).max_lr
     """
-    problem = checked_problem(problem)
+    problem = checked_problem(problem, maximize)
     if not (isinstance(beta, Real) and 0 <= float(beta) < 1):
         raise InputError(f"beta must be one number, at least 0 and below 1; got {beta!r:.60}.")
     run = _as_run(at)

@@ -6,12 +6,17 @@ import pandas as pd
 from gdlab import curvature
 from gdlab.execute import Outcome, score
 from gdlab.execute.records import Records
+from gdlab.verbs import naming
 
 MOST_VALIDATED_WITH_BATCHES = 200
 
 
 def of_sweep(outcome: Outcome) -> pd.DataFrame:
     """A row for each run and recorded step, and one for the step at which each run ended."""
+    return naming.own_values(outcome.job.problem, _by_step(outcome))
+
+
+def _by_step(outcome: Outcome) -> pd.DataFrame:
     records, ends = _records(outcome), outcome.steps
     was_taken = records.steps <= ends[:, None]
     was_taken &= ~np.isnan(records.loss) | (records.steps == 0)
@@ -46,7 +51,7 @@ def of_sweep(outcome: Outcome) -> pd.DataFrame:
 
 def of_run(outcome: Outcome, path_steps: np.ndarray, points: np.ndarray) -> pd.DataFrame:
     """With the figures that are worked out from the path; they are NaN between its points."""
-    job, table = outcome.job, of_sweep(outcome).drop(columns="run")
+    job, table = outcome.job, _by_step(outcome).drop(columns="run")
     if job.validation is not None and outcome.validations is None:
         is_costly = job.has_batches and not job.settings.record_every
         count = min(len(points), MOST_VALIDATED_WITH_BATCHES) if is_costly else len(points)
@@ -60,7 +65,7 @@ def of_run(outcome: Outcome, path_steps: np.ndarray, points: np.ndarray) -> pd.D
         objective = outcome.job_at_end.objective
         sharpness = pd.Series(curvature.sharpness(objective, points), path_steps)
         table["sharpness"] = table["step"].map(sharpness)
-    return table
+    return naming.own_values(job.problem, table)
 
 
 def path(outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:

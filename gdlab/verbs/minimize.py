@@ -10,7 +10,7 @@ from gdlab import execute
 from gdlab.errors import InputError
 from gdlab.optimizers import AnyOptimizer
 from gdlab.problems import Problem
-from gdlab.verbs.calling import job_for, partial_result, settings_in, verb
+from gdlab.verbs.calling import checked_problem, job_for, partial_result, settings_in, verb
 from gdlab.verbs.run import Run
 
 
@@ -19,6 +19,7 @@ def minimize(
     problem: Problem,
     optimizer: AnyOptimizer | None = None,
     *,
+    maximize: bool = False,
     steps: int | None = None,
     epochs: float | None = None,
     tol: float | None = None,
@@ -42,6 +43,7 @@ def minimize(
     Args:
         problem: The loss and its start.
         optimizer: One of gdlab's, or a ready-made one of Optax's. By default gdlab picks one.
+        maximize: Go uphill, as `Problem(maximize=True)` does.
         {settings}
 
     Returns:
@@ -49,7 +51,7 @@ def minimize(
 
     >>> minimize(problems.parabola(), SGD(lr=0.5)).x
     """
-    job = job_for(problem, optimizer, settings_in(locals()))
+    job = job_for(checked_problem(problem, maximize), optimizer, settings_in(locals()))
     if job.axes:
         raise InputError(f"{next(iter(job.axes))} is a list of values. For many runs, use sweep.")
     with partial_result(Run):

@@ -15,9 +15,9 @@ from gdlab.execute import Outcome, Status
 from gdlab.execute.outcome import STATUSES
 from gdlab.optimizers import AnyOptimizer
 from gdlab.problems import Problem
-from gdlab.summary import Summary, count, number
-from gdlab.verbs import history
-from gdlab.verbs.calling import job_for, partial_result, settings_in, verb
+from gdlab.summary import MOST_ROWS_IN_HTML, Summary, count, number
+from gdlab.verbs import history, naming
+from gdlab.verbs.calling import checked_problem, job_for, partial_result, settings_in, verb
 from gdlab.verbs.calls import call
 from gdlab.verbs.result import Result
 from gdlab.verbs.run import Run, setting_facts
@@ -31,6 +31,7 @@ def sweep(
     seeds: int | Sequence[int] | None = None,
     *,
     paired: bool = False,
+    maximize: bool = False,
     steps: int | None = None,
     epochs: float | None = None,
     tol: float | None = None,
@@ -57,6 +58,7 @@ def sweep(
         starts: Whole starting points, in place of the problem's.
         seeds: A list of seeds, or how many from `seed` on.
         paired: Take the optimizer's arrays side by side instead of crossed.
+        maximize: Go uphill, as `Problem(maximize=True)` does.
         {settings}
 
     Returns:
@@ -65,7 +67,14 @@ def sweep(
     >>> sweep(problems.sales(), SGD(lr=[0.01, 0.1, 0.5, 1.01]), steps=200).table
     """
     settings = settings_in(locals())
-    job = job_for(problem, optimizer, settings, starts=starts, seeds=seeds, paired=paired)
+    job = job_for(
+        checked_problem(problem, maximize),
+        optimizer,
+        settings,
+        starts=starts,
+        seeds=seeds,
+        paired=paired,
+    )
     with partial_result(Sweep):
         return Sweep(execute.run(job, history=False), has_default_optimizer=optimizer is None)
 
@@ -103,7 +112,7 @@ class Sweep(Result):
         columns |= {f"validation_{k}": v.copy() for k, v in outcome.validation_metrics.items()}
         if self.settings.patience:
             columns["best_step"] = outcome.x_step.copy()
-        return pd.DataFrame(columns, copy=False)
+        return naming.own_values(self.problem, pd.DataFrame(columns, copy=False))
 
     @functools.cached_property
     def x(self) -> Any:
@@ -168,13 +177,20 @@ class Sweep(Result):
             f"{n:,} {status}" for status, n in zip(STATUSES, counts, strict=True) if n
         )
         facts, best = setting_facts(self.job), self.best
+        shown = self.table
+        if "start" in self.axes:
+            # Only the rows that a summary shows are worth the words.
+            starts = np.r_[shown.start[:MOST_ROWS_IN_HTML], shown.start[-MOST_ROWS_IN_HTML:]]
+            named = {i: naming.start(self.job, i) for i in [*starts, shown.start[self.best_index]]}
+            shown = shown.assign(start=shown.start.map(named))
         if best.status != Status.DIVERGED and self.axes:
-            row = self.table.iloc[[self.best_index]]
-            values = ((name, row[name].item()) for name in self.axes)
+            row = shown.iloc[[self.best_index]]
+            values = ((name.replace("_", " "), row[name].item()) for name in self.axes)
             at = ", ".join(f"{k} {number(v) if isinstance(v, float) else v}" for k, v in values)
             how_far = f"{best.status} after {count(best.steps, 'step')}"
             facts["best"] = f"{at}: {how_far}, loss {number(best.loss)}"
-        return Summary(f"{count(len(self), 'run')}: {tally}.", facts, {"": self.table})
+        summary = Summary(f"{count(len(self), 'run')}: {tally}.", facts, {"": shown})
+        return naming.told(summary, self.job)
 
     def call(self) -> str:
         job = self.job

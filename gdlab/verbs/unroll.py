@@ -50,4 +50,5 @@ def unroll(
         raise InputError(f"{name} is a list of values. For many runs, use jax.vmap.")
     start = problem.start(settings.seed) if start is None else start
     order = settings.row_order(problem.rows)
-    return scan(problem, rule, start, settings.budget(problem.rows), order, settings.seed)
+    run = scan(problem, rule, start, settings.budget(problem.rows), order, settings.seed)
+    return run._replace(losses=-run.losses) if problem.maximize else run

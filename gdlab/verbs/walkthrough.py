@@ -8,6 +8,7 @@ from gdlab.core.arrays import precision
 from gdlab.execute import Job
 from gdlab.execute.single import Step, state_vectors, take_step
 from gdlab.optimizers import Backtracking, LevenbergMarquardt, Newton
+from gdlab.verbs import naming
 
 MOST_PARAMETERS_LISTED = 8
 MOST_PARAMETERS_FOR_HESSIAN = 3
@@ -33,6 +34,9 @@ def table(job: Job, steps: int) -> pd.DataFrame:
         x, state, model_state = taken.x, taken.state, taken.model_state
     table = pd.DataFrame(rows)
     updates = [name for name in table if name in _columns(job, "update", x)]
+    slopes = [*_columns(job, "gradient", x)] * (len(x) <= MOST_PARAMETERS_LISTED)
+    slopes += [name for name in table if name.startswith("hessian")]
+    table = naming.own_values(job.problem, table, *slopes, "trial loss", "loss needed")
     return table[[*table.columns.drop(updates), *updates]]
 
 

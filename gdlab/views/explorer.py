@@ -1,6 +1,6 @@
 """The numbers behind the page's explorer, as plain lists for its script."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,15 +35,16 @@ class Explorer:
     heats: Sequence[Sequence[ExploredRun]]
     plane: Plane
     ground: Ground
+    say: Callable[[str], str]  # Puts a text in the words that suit the problem.
 
     def data(self) -> dict[str, Any]:
         plane, ground = self.plane, self.ground
         is_curve = len(plane.window) == 1
         ticks, heights = plane.survey(ground.loss, ground.side * (4 if is_curve else 1))
-        levels, lift = contour_levels(heights), Lift(heights)
+        levels, lift = contour_levels(heights), Lift(ground.sign * heights)
         runs = [run for heat in self.heats for run in heat]
         sound = [run for run in runs if run.status != "diverged"] or runs
-        losses = style.drawable(np.concatenate([run.track.losses for run in sound]))
+        losses = ground.sign * style.drawable(np.concatenate([run.track.losses for run in sound]))
         bands = np.interp(heights, levels, np.arange(len(levels))) if len(levels) else heights
         own = self.heats[int(np.ravel_multi_index(self.chosen, [*map(len, self.sliders.values())]))]
         in_view = plane.losses_in_view(heights, [run.track for run in own])
@@ -52,11 +53,17 @@ class Explorer:
             "sliders": [[number(value, 4) for value in values] for values in self.sliders.values()],
             "labels": [printable(label) for label in plane.labels],
             "ticks": [_listed(each) for each in ticks],
+            "lossName": self.say("loss"),
             "isTrue": plane.is_true,
-            "heights": _listed(heights, 7),
-            "curveRange": style.limits(in_view, margin=0.12),
+            "heights": _listed(ground.sign * heights, 7),
+            "curveRange": style.limits(ground.sign * in_view, margin=0.12),
             "bands": _listed(bands, 4),
-            "lift": {"low": lift.low, "soft": lift.soft, "top": lift.top, "label": lift.label},
+            "lift": {
+                "low": lift.low,
+                "soft": lift.soft,
+                "top": lift.top,
+                "label": self.say(lift.label),
+            },
             "liftTicks": {"tickvals": _listed(lift(lift.ticks)), "ticktext": lift.tick_labels},
             "logLoss": style.wants_log(losses[np.isfinite(losses)]),
             "start": self._mark(runs[0].track.points[0], "start"),
@@ -68,22 +75,24 @@ class Explorer:
         }
 
     def _mark(self, point: Any, name: str) -> dict[str, Any]:
-        loss = style.drawable(self.ground.loss(point[None]))
+        loss = self.ground.sign * style.drawable(self.ground.loss(point[None]))
         return {
-            "name": name,
+            "name": self.say(name),
             "path": _listed(self.plane.project(point[None]).T),
             "loss": _listed(loss),
         }
 
     def _run(self, run: ExploredRun) -> dict[str, Any]:
+        sign = self.ground.sign
+        ending = f"after {count(run.steps, 'step')}, loss {number(sign * run.loss, 4)}"
         return {
             "colour": run.colour,
             "status": run.status,
-            "verdict": f"after {count(run.steps, 'step')}, loss {number(run.loss, 4)}",
+            "verdict": self.say(ending),
             "steps": run.track.steps.tolist(),
             "joined": run.track.joined,
             "path": _listed(self.plane.project(run.track.points).T),
-            "loss": _listed(style.drawable(run.track.losses), 8),
+            "loss": _listed(sign * style.drawable(run.track.losses), 8),
         }
 
 

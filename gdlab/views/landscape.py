@@ -86,17 +86,18 @@ def with_earlier(ax: Axes, tracks: Sequence[Track]) -> list[Track]:
 
 
 def _curve(ax: Axes, tracks: Sequence[Track], plane: Plane, ground: Ground) -> Loss:
-    loss = ground.loss
-    (x,), heights = plane.survey(loss, 4 * ground.side)
-    ax.plot(x, heights, color=style.GREY, linewidth=1.6)
+    sign = ground.sign
+    (x,), heights = plane.survey(ground.loss, 4 * ground.side)
+    ax.plot(x, sign * heights, color=style.GREY, linewidth=1.6)
     style.scale(ax, "x", x, log=False, margin=0)
-    style.scale(ax, "y", plane.losses_in_view(heights, tracks), log=False, margin=0.12)
+    style.scale(ax, "y", sign * plane.losses_in_view(heights, tracks), log=False, margin=0.12)
 
     def place(points: np.ndarray) -> np.ndarray:
         drawn = plane.project(points)
         low, high = ax.get_ylim()
         far = 1e6 * (high - low)
-        return np.column_stack([drawn, np.clip(style.drawable(loss(drawn)), low - far, high + far)])
+        heights = sign * style.drawable(ground.loss(drawn))
+        return np.column_stack([drawn, np.clip(heights, low - far, high + far)])
 
     return place
 
@@ -116,7 +117,7 @@ def _contours(ax: Axes, plane: Plane, ground: Ground) -> Loss:
         ax.clabel(
             lines,
             levels[4:-1:3] if style.inches(ax)[1] > style.NARROW else levels[7:-1:4],
-            fmt=lambda level: f"{float(f'{level:.{digits}g}'):,.7g}",
+            fmt=lambda level: f"{float(f'{ground.sign * level:z.{digits}g}'):,.7g}",
             fontsize=8,
             colors="#56626e",
         )

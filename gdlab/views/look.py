@@ -2,12 +2,13 @@
 
 import dataclasses
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.text import Text
 
 from gdlab.errors import InputError, unknown_name
 from gdlab.summary import printable
@@ -34,6 +35,7 @@ class Look:
     title: str | None = None
     size: str | Sequence[float] | None = None
     formula: tuple[str, str] | None = None  # As typed, and in Matplotlib's notation.
+    reword: Callable[..., str] | None = None  # From a text, and any part of it to keep.
 
     def __post_init__(self) -> None:
         for name, limits, log in (("x", self.xlim, self.logx), ("y", self.ylim, self.logy)):
@@ -63,6 +65,10 @@ class Look:
     def draw(self, draw: style.Draw, ax: Axes, label: str | None) -> Axes:
         vars(ax)["gdlab_limits"] = self.xlim, self.ylim  # Contours must fill them.
         ax = draw(ax, label)
+        if self.reword:
+            bars = [each.yaxis.label for each in ax.figure.axes if each.get_label() == "<colorbar>"]
+            for text in [*ax.findobj(Text), *bars]:
+                text.set_text(self.reword(text.get_text(), label))
         _rescale(ax, "x", self.xlim, self.logx)
         _rescale(ax, "y", self.ylim, self.logy)
         width, height = np.subtract(style.inches(ax), TICK_INCHES)

@@ -29,6 +29,7 @@ class Ground:
     minimum: np.ndarray | None = None
     side: int = 81  # The points along each side of a survey.
     bounds: np.ndarray | None = None  # Two rows, low and high.
+    sign: int = 1  # A picture shows this times the loss.
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,7 @@ def paths(ax: Axes, tracks: Sequence[Track], ground: Ground, title: str) -> Axes
     before = set(solid.get_children())
     plane = Plane.holding(tracks, ground, shape=1).within(limits)
     (x, y), heights = plane.survey(ground.loss, min(ground.side, MOST_SIDE))
+    heights = ground.sign * heights
     lift = Lift(heights)
     if np.isfinite(heights).any():
         look = {"cmap": SHADES, "edgecolor": "#66727f", "linewidth": 0.15, "alpha": 0.85}
@@ -65,7 +66,9 @@ def paths(ax: Axes, tracks: Sequence[Track], ground: Ground, title: str) -> Axes
     def place(points: np.ndarray) -> np.ndarray:
         flat = plane.project(points)
         is_inside = (flat >= plane.window[:, 0]) & (flat <= plane.window[:, 1])
-        lifted = lift(style.drawable(ground.loss(plane.origin + flat @ plane.directions)))
+        lifted = lift(
+            style.drawable(ground.sign * ground.loss(plane.origin + flat @ plane.directions))
+        )
         return np.where(
             is_inside.all(axis=1, keepdims=True), np.column_stack([flat, lifted]), np.nan
         )

@@ -34,6 +34,7 @@ def compare(
     holdout: float | None = None,
     seconds: float | None = None,
     rounds: int | None = None,
+    maximize: bool = False,
     steps: int | None = None,
     epochs: float | None = None,
     tol: float | None = None,
@@ -63,6 +64,7 @@ def compare(
         holdout: The share of a table's rows to judge by. By default a fifth, for a network.
         seconds: Stop after about this long. Each optimizer gets an equal share.
         rounds: The most sweeps of full runs that each tuning may take.
+        maximize: Go uphill, as `Problem(maximize=True)` does.
         {settings}
 
     Returns:
@@ -71,7 +73,7 @@ def compare(
     >>> compare(problem, [gd.SGD, gd.Adam(0.01), functools.partial(gd.Momentum, beta=0.9)])
     """
     shared, clock = settings_in(locals()), Clock(seconds)
-    problem, rivals = checked_problem(problem), labelled(optimizers)
+    problem, rivals = checked_problem(problem, maximize), labelled(optimizers)
     given = {"starts": starts, "seeds": seeds, "schedule": schedule or None, "holdout": holdout}
     given |= {"seconds": seconds, "rounds": rounds} | shared.given()
     recipe = call("compare", problem, optimizers, **given)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from gdlab.execute import Status
 from gdlab.summary import Summary, count, number
+from gdlab.verbs import naming
 from gdlab.verbs.compare import curves, evidence, table
 from gdlab.verbs.compare.race import Race
 from gdlab.verbs.result import Result
@@ -63,11 +64,13 @@ class Comparison(Result):
         self._refusal = self._why_no_winner()
         if self._refusal == NO_MINIMUM:
             self._ranks[:] = 1
-        self.target_loss = job.settings.target_loss
+        self._target = job.target
         if self.measure != "steps" and self._refusal != NO_MINIMUM:
-            self.target_loss = table.common_target(scores)
+            self._target = table.common_target(scores)
+        self.target_loss = self._target and self.problem.sign * self._target
         may_rerun = finished and race.clock.left > race.clock.spent
-        self.table = pd.DataFrame(self._row(place, may_rerun) for place in range(len(self._ranks)))
+        rows = pd.DataFrame(self._row(place, may_rerun) for place in range(len(self._ranks)))
+        self.table = naming.own_values(self.problem, rows)
         self.decided_by = None if self._refusal else self._deciding_figure()
 
     @property
@@ -77,10 +80,14 @@ class Comparison(Result):
 
     @property
     def message(self) -> str:
+        return naming.worded(self.problem, self._verdict(), *self.sweeps)
+
+    def _verdict(self) -> str:
         if self._refusal:
             return f"{self._refusal}, so there is no optimizer to recommend."
-        *others, last = self.winners
+        *others, last = map(self._name, self.winners)
         who = f"{', '.join(others)} and {last} tie" if others else f"{last} wins"
+        who = who.replace("gradient", "Gradient", who.startswith("gradient "))
         heading, feat = FIGURES[str(self.decided_by)]
         if len(self.winners) == len(self.table):
             why = f": these runs cannot tell them apart by {heading}" if others else ""
@@ -88,7 +95,7 @@ class Comparison(Result):
         rows = self._standings()
         values = self._deciding_values().loc[rows.index[[0, len(self.winners)]]]
         ours, theirs = _shown(str(self.decided_by), values, 3)
-        rival = rows.optimizer.iloc[len(self.winners)]
+        rival = self._name(rows.optimizer.iloc[len(self.winners)])
         against = f", against {theirs} for {rival}" if theirs != "-" else ""
         return f"{who} on {self.problem.name}, with {feat}: {ours}{against}."
 
@@ -109,10 +116,12 @@ class Comparison(Result):
             curves.table(runs.outcome, last).assign(optimizer=label)
             for (label, runs), last in zip(self.sweeps.items(), self._scores.loss, strict=True)
         )
-        return pd.concat(histories, ignore_index=True)[["optimizer", "run", "step", "loss"]]
+        rows = pd.concat(histories, ignore_index=True)[["optimizer", "run", "step", "loss"]]
+        return naming.own_values(self.problem, rows)
 
     def summary(self) -> Summary:
         job, rows, score = self._job, self._standings(), self._score_name
+        rows["optimizer"] = rows.optimizer.map(self._name)
         shown = rows[["rank", "optimizer"]].copy()
         if self.decided_by:
             values = self._deciding_values().loc[rows.index]
@@ -146,13 +155,24 @@ class Comparison(Result):
         if "steps" in shown:
             target = "the goal" if self.target_loss is None else f"loss {number(self.target_loss)}"
             facts["target"] = f"{target}; steps are counted to there"
-        tables = {"": shown, "Settings": settings, "Ahead during the race": self.leaders}
+        ahead = self.leaders.leader.map(
+            lambda labels: " = ".join(map(self._name, labels.split(" = "))), na_action="ignore"
+        )
+        leaders = self.leaders.assign(leader=ahead)
+        tables = {"": shown, "Settings": settings, "Ahead during the race": leaders}
         if self._refusal == NO_MINIMUM:
             tables = {"": shown.drop(columns="rank"), "Settings": settings}
-        return Summary(self.message, facts, tables, self._notes())
+        return naming.told(Summary(self.message, facts, tables, self._notes()), job)
 
     def call(self) -> str:
         return self._recipe
+
+    def _name(self, label: str) -> str:
+        return naming.label(label, self.sweeps[label].job) if label in self.sweeps else label
+
+    def _sense(self, figure: str | None) -> int:
+        """It is -1 where more is better."""
+        return -1 if figure == "reached" else self.problem.sign if figure in naming.LOSSES else 1
 
     @property
     def _score_name(self) -> str:
@@ -173,7 +193,7 @@ class Comparison(Result):
         elif self._is_level.sum() > 1 and (self._is_level & self._scores.arrived.all(axis=1)).any():
             figures.insert(0, "evaluations")
         for name in figures:
-            values = self._values(name) * (-1 if name == "reached" else 1)
+            values = self._values(name) * self._sense(name)
             best, rest = values[is_first].min(), values[~is_first].min()
             if np.isfinite(best) and not rest <= best:
                 return name
@@ -188,8 +208,9 @@ class Comparison(Result):
         return self._values(self.decided_by or self._score_name)
 
     def _standings(self) -> pd.DataFrame:
-        figure = self._deciding_values() * (-1 if self.decided_by == "reached" else 1)
-        return self.table.assign(by=figure).sort_values(["rank", "by", self._score_name])
+        figure = self._deciding_values() * self._sense(self.decided_by or self._score_name)
+        score = self.problem.sign * self.table[self._score_name]
+        return self.table.assign(by=figure, then=score).sort_values(["rank", "by", "then"])
 
     def _why_no_winner(self) -> str | None:
         scores, is_first = self._scores, self._ranks == 1
@@ -236,7 +257,7 @@ class Comparison(Result):
         row: dict[str, Any] = {"optimizer": entrant.label}
         if any(runs.settings.batch_size for runs in self.sweeps.values()):
             row["batch_size"] = entrant.final.settings.batch_size or self.problem.rows
-        target = None if self.measure == "steps" else self.target_loss
+        target = None if self.measure == "steps" else self._target
         figures = table.figures(entrant, scores, self._units, target, may_rerun)
         metrics = {name: mean[0] for name, mean in metrics_of(entrant.final.outcome).items()}
         return with_metrics(row | {"rank": self._ranks[place]} | figures, metrics)

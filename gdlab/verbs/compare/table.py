@@ -66,7 +66,9 @@ def _arrivals(
         evaluations = np.round(steps * outcome.evaluations / np.maximum(outcome.steps, 1))
         return is_there.any(axis=1), steps, evaluations
     if target is not None:
-        settings = job.settings.replace(target_loss=target, record_every=None, early_stop=True)
+        settings = job.settings.replace(
+            target_loss=job.problem.sign * target, record_every=None, early_stop=True
+        )
         outcome = execute.run(dataclasses.replace(job, settings=settings), history=False)
     return outcome.status == Status.REACHED, outcome.steps, outcome.evaluations
 

@@ -39,6 +39,7 @@ def tune(
     holdout: float | None = None,
     seconds: float | None = None,
     rounds: int | None = None,
+    maximize: bool = False,
     steps: int | None = None,
     epochs: float | None = None,
     tol: float | None = None,
@@ -69,6 +70,7 @@ def tune(
         holdout: The share of a table's rows to judge by. By default a fifth, for a network.
         seconds: Stop after about this long, with the best setting so far.
         rounds: The most sweeps of full runs. By default it goes by what a run costs.
+        maximize: Go uphill, as `Problem(maximize=True)` does.
         {settings}
         hyperparameters: A number fixes one, and a pair (low, high) is its range.
 
@@ -78,7 +80,7 @@ def tune(
     >>> tune(problem, gd.Momentum, steps=200, beta=0.9, lr=(1e-4, 1))
     """
     settings, clock = settings_in(locals()), Clock(seconds)
-    problem = checked_problem(problem)
+    problem = checked_problem(problem, maximize)
     given = {"starts": starts, "seeds": seeds, "schedule": schedule or None, "holdout": holdout}
     given |= {"seconds": seconds, "rounds": rounds} | settings.given()
     recipe = call("tune", problem, optimizer, **given, **hyperparameters)

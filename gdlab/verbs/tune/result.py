@@ -1,11 +1,13 @@
 """What a search found, and whether it is worth recommending."""
 
+import dataclasses
 import functools
 
 import numpy as np
 import pandas as pd
 
 from gdlab.summary import Summary, count, number
+from gdlab.verbs import naming
 from gdlab.verbs.result import Result
 from gdlab.verbs.run import Run
 from gdlab.verbs.scores import falls_for_ever, mean
@@ -39,7 +41,8 @@ class Tuning(Result):
         self._cut = "It was interrupted" if is_interrupted else "Time ran out" * is_late
         self.problem, self.measure = search.job.problem, ledger.measure
         self.runs = sum(each.runs for each in searches)
-        self.refusal = self._refusal()
+        self._scores = ["score"] * (self.measure != "steps")  # The columns that are losses.
+        self.refusal = (refusal := self._refusal()) and naming.worded(self.problem, refusal)
 
     @functools.cached_property
     def least_bad(self) -> Run:
@@ -88,7 +91,8 @@ class Tuning(Result):
             if search.has_run_in_full or search is self._search:
                 rows.append((str(search.course), rate, ledger.shown_scores[ledger.best]))
         table = pd.DataFrame(rows, columns=["schedule", "lr", "score"])
-        return pd.concat([table[:1], table[1:].sort_values("score")], ignore_index=True)
+        table = pd.concat([table[:1], table[1:].sort_values("score")], ignore_index=True)
+        return naming.own_values(self.problem, table, *self._scores)
 
     @functools.cached_property
     def table(self) -> pd.DataFrame:
@@ -101,24 +105,25 @@ class Tuning(Result):
                 score=np.nan, status=status.where(status == "diverged", "dropped")
             )
         table = pd.concat(tables).drop_duplicates(self._search.space.names or None)
-        return table.reset_index(drop=True)
+        return naming.own_values(self.problem, table.reset_index(drop=True), *self._scores)
 
     @property
     def progress(self) -> pd.DataFrame:
         """A row a round: its runs, then its search's best score and the seconds spent so far."""
         table = pd.DataFrame([row for search in self._searches for row in search.progress])
-        return table.assign(round=table.index + 1)
+        return naming.own_values(self.problem, table.assign(round=table.index + 1), *self._scores)
 
     @property
     def message(self) -> str:
         if self.refusal:
             return f"{self.refusal}, so there is no setting to recommend."
+        plain = self._optimizer.replace(lr_scale=None) if self._is_scheduled else self._optimizer
+        method = naming.method(dataclasses.replace(self._ledger.job, optimizer=plain))
         if self._is_scheduled:
-            plain = self._optimizer.replace(lr_scale=None)
-            return f"Best for {self.problem.name}: {plain!r}; schedule: {self._search.course}"
+            return f"Best for {self.problem.name}: {method}; schedule: {self._search.course}"
         if not self._search.space.ranges:
-            return f"{self._optimizer!r} has nothing to tune, so it ran as it is."
-        return f"Best for {self.problem.name}: {self._optimizer!r}"
+            return f"{method} has nothing to tune, so it ran as it is."
+        return f"Best for {self.problem.name}: {method}"
 
     def summary(self) -> Summary:
         search, top = self._search, self.table.iloc[0]
@@ -158,7 +163,7 @@ class Tuning(Result):
             tables = {"Schedules, each at its best rate": self.schedules} | tables
         tables = {caption: table.rename(columns=named) for caption, table in tables.items()}
         notes = self._notes() + ([f"For Optax: {self.optax}"] if self.optax else [])
-        return Summary(self.message, facts, tables, notes)
+        return naming.told(Summary(self.message, facts, tables, notes), search.job)
 
     def call(self) -> str:
         return self._recipe
@@ -203,8 +208,11 @@ class Tuning(Result):
         elif self._cut:
             notes.append(f"{self._cut}, so this is the best setting so far.")
         if ledger.level[ledger.best] > ledger.level[ledger.order[0]]:
+            score = ledger.shown_scores[ledger.order[0]] * (
+                self.problem.sign if self._scores else 1
+            )
             notes.append(
-                f"Another setting scored {number(ledger.shown_scores[ledger.order[0]], 4)}, which "
+                f"Another setting scored {number(score, 4)}, which "
                 "may be luck. This one is nearer the defaults, or further from the edge."
             )
         if self.measure == "steps" and np.isinf(top.score):

@@ -67,7 +67,7 @@ function curve() {
   const loss = { x, y: data.heights.map(near), mode: "lines", line: { color: "#777" }, hoverinfo: "x+y" };
   return [
     [loss, ...overlay("scatter", (each) => ({ x: each.path[0], y: each.loss.map(near) }))],
-    { xaxis: axis(data.labels[0], { range: span(x) }), yaxis: axis("loss", { range: [...range] }) },
+    { xaxis: axis(data.labels[0], { range: span(x) }), yaxis: axis(data.lossName, { range: [...range] }) },
   ];
 }
 
@@ -76,7 +76,7 @@ function contours() {
   const ground = {
     type: "contour", x, y, z: data.bands, customdata: data.heights, colorscale: SHADES,
     contours: { start: 1, end: 13, size: 1 }, line: { color: "#8a97a5", width: 0.6 },
-    showscale: false, hovertemplate: "loss %{customdata:.6g}<extra></extra>",
+    showscale: false, hovertemplate: data.lossName + " %{customdata:.6g}<extra></extra>",
   };
   const scaleanchor = data.isTrue ? "x" : undefined, constrain = "domain";
   return [
@@ -138,7 +138,7 @@ function losses() {
     traces,
     {
       xaxis: axis("step", { range: padded([0, last], 0.03), dtick: last < 8 ? 1 : undefined }),
-      yaxis: axis("loss", { range, ...(isLog ? logTicks(range) : { type: "linear" }) }),
+      yaxis: axis(data.lossName, { range, ...(isLog ? logTicks(range) : { type: "linear" }) }),
     },
   ];
 }
