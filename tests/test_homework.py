@@ -1,13 +1,16 @@
 """Gradients and optimizers as they are written in courses."""
 
 import functools
+import json
 import math
+import sys
 
 import numpy as np
 import optax
 import pytest
 
 import gdlab as gd
+from gdlab import cli
 
 REVENUE, SALES = gd.problems.revenue(), gd.problems.sales()
 
@@ -184,3 +187,61 @@ def test_slips_in_a_plain_function_are_named():
         gd.check_optimizer(rmsprop)
     with pytest.raises(gd.InputError, match="which optimizer"):
         gd.check_optimizer(lambda x, g: x - g)
+
+
+FILE = """
+import numpy as np
+
+def f(x, y):
+    return np.exp(x) * y
+
+def grad_f(x, y):
+    return np.exp(x) * y, np.exp(x)
+
+def mse(X, y, w):
+    return np.mean((X @ w - y) ** 2)
+
+def gradient(X, y, w):
+    return X.T @ (X @ w - y) / len(y)
+
+def sgd_step(w, dw, lr):
+    return w - lr * dw
+
+def heavy(w, dw, v, lr, beta):
+    return w - lr * (beta * v + dw), beta * v + dw
+
+def gradient_descent(X, y, w, alpha, num_iters):
+    return w - alpha * gradient(X, y, w)
+"""
+
+
+@pytest.fixture
+def checked(tmp_path, monkeypatch, capsys):
+    (tmp_path / "hw.py").write_text(FILE)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def run(line, status):
+        found, printed = cli.run(["check", *line.split()]), capsys.readouterr()
+        assert found == status, printed
+        return printed.out + printed.err
+
+    return run
+
+
+def test_the_command_checks_all_that_a_file_holds(checked):
+    checks = json.loads(checked("hw.py --json", 1))["checks"]
+    assert {name: check["ok"] for name, check in checks.items()} == {
+        "grad_f": True, "gradient": False, "sgd_step": True, "gradient_descent": False,
+    }  # fmt: skip
+    assert "a factor of 2 is missing" in checks["gradient"]["message"]
+    assert "could not be checked" in checks["gradient_descent"]["message"]
+
+
+def test_the_command_checks_one_function_against_what_it_is_told(checked):
+    assert "agrees" in checked("hw.py:grad_f", 0)
+    assert "wrong in b, m" in checked("revenue --gradient hw.py:gradient", 1)
+    assert "agrees" in checked("y*e^x --gradient hw.py:grad_f", 0)
+    assert "agrees" in checked("hw.py:heavy --reference momentum", 0)
+    assert "Nesterov" in checked("hw.py:heavy --reference nesterov:lr=0.1", 1)
+    assert "Did you mean 'grad_f'" in checked("hw.py:grad_g", 2)

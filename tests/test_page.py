@@ -131,7 +131,7 @@ def traces(page, plot="landscape"):
 
 def test_a_race_plays_every_optimizer_in_its_colour(browser, race_page):
     with opened(browser, race_page) as page:
-        assert page.locator(".name").all_inner_texts() == ["SGD", "Momentum", "Adam"]
+        assert page.locator(".name").all_inner_texts() == ["gradient descent", "Momentum", "Adam"]
         page.fill("#time", "7")
         lines = [each for each in traces(page) if "line" in each]
         assert [each["line"]["color"] for each in lines] == [style.BLUE, style.ORANGE, style.GREEN]
@@ -246,7 +246,7 @@ def test_a_page_shows_no_internal_name_count_of_trials_or_folder(tmp_path, monke
         gd.explain(PARABOLA),
         gd.tune(PARABOLA, gd.SGD, steps=10),
         gd.compare(PARABOLA, [gd.SGD, gd.Momentum(0.1)], steps=10),
-        gd.sweep(gd.problems.revenue(), gd.SGD([1e-3, 2e-3]), target_loss=1e3),
+        gd.sweep(gd.problems.revenue(), gd.SGD(1e-3), batch_size=[4, 12], target_loss=1e3),
         gd.fit(gd.problems.SALES_TABLE, "monto", "unidades"),
     ]
     for result in results:

@@ -12,6 +12,7 @@ from gdlab.cli import check, terminal
 from gdlab.cli.options import (
     Command,
     Curvature,
+    Homework,
     Many,
     Method,
     New,
@@ -37,8 +38,8 @@ VERBS: dict[str, tuple[str, tuple[type, ...]]] = {
     "tune": ("Find an optimizer's best setting.", (Method, RunOptions, Many, Searching)),
     "compare": ("Race optimizers, each one tuned first.", (Method, RunOptions, Many, Searching)),
     "check": (
-        "Look for faults in a loss, its data and its model. Exits with 1 on a finding.",
-        (Source, check.Checking, TableOptions),
+        "Look for faults in a loss, its data and its model, or in homework. Exits with 1 on any.",
+        (Source, check.Checking, Homework, TableOptions),
     ),
     "predict": ("Predict the rows of a table with a saved fit.", (Prediction,)),
 }

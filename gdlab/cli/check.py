@@ -21,8 +21,12 @@ class Checking:
 
 
 def perform(command: Command) -> int:
-    from gdlab.cli import keywords, serialize, sources  # `--help` need not wait for JAX.
+    from gdlab.cli import homework, keywords, serialize, sources  # `--help` loads no JAX.
 
+    with terminal.working():
+        found = homework.checks(command)
+    if found:
+        return 0 if homework.deliver(found, command[Checking].json) else FOUND_A_FAULT
     with terminal.working():
         problem = sources.problem(command)
         result = gd.check(problem, **keywords.of(command, lambda: problem))

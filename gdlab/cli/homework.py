@@ -1,16 +1,18 @@
 """The gradients and optimizers in a student's file, found by their names, and checked."""
 
+import json
 import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import gdlab as gd
-from gdlab.cli import methods, scripts, sources
+from gdlab.cli import methods, scripts, serialize, sources, terminal
 from gdlab.cli.options import Command, Homework, Source
 from gdlab.cli.points import only_point
 from gdlab.errors import InputError
 from gdlab.verbs.checks.homework import RATE, rule_named
+from gdlab.verbs.checks.signatures import argument_names
 from gdlab.verbs.result import Result
 
 DEFINITION = re.compile(r"^(?:def +|class +|(?=\w+ *= *lambda))([^\W_]\w*)", re.MULTILINE)
@@ -58,6 +60,20 @@ def checks(command: Command) -> dict[str, Result | str]:
     return found
 
 
+def deliver(found: dict[str, Result | str], as_json: bool) -> bool:
+    """Print the checks, and say whether all passed."""
+    passed = all(getattr(each, "ok", getattr(each, "passed", False)) for each in found.values())
+    if as_json:
+        checks = {
+            name: {"ok": False, "message": each} if isinstance(each, str) else each
+            for name, each in found.items()
+        }
+        terminal.say(json.dumps(serialize.plain({"passed": passed, "checks": checks})))
+    else:
+        terminal.say("\n\n".join(f"{name}: {each}" for name, each in found.items()))
+    return passed
+
+
 def _defined(file: str) -> list[str]:
     """Read without running it, since a file with no homework is run later."""
     sources.check_file(file)
@@ -81,11 +97,18 @@ def _optimizer_check(mine: Any, spec: str | None) -> Result:
 
 
 def _loss_for(gradient: str, contents: dict[str, Any], file: str) -> Any:
-    """Its namesake, as `mse` is of `mse_grad`; else `problem`; else the file's one loss."""
-    defined = [name for name in _defined(file) if not GRADIENT.search(name) and name in contents]
+    """Its namesake, as `mse` is of `mse_grad`; else `problem`; else the loss with its arguments."""
+    defined = [
+        name
+        for name in _defined(file)
+        if callable(contents.get(name)) and not GRADIENT.search(name)
+    ]
     losses = [name for name in defined if name == GRADIENT.sub("", gradient)]
     losses = losses or ["problem"] * isinstance(contents.get("problem"), gd.Problem)
     losses = losses or [name for name in defined if LOSS.fullmatch(name)]
+    if len(losses) > 1:
+        own = argument_names(contents[gradient], 0)
+        losses = [name for name in losses if argument_names(contents[name], 0) == own]
     if len(losses) != 1:
         raise InputError(
             f"Say which loss {gradient} is the gradient of: put it in the file as `loss`, or name "

@@ -125,6 +125,13 @@ def optimizer(command: Command) -> Optimizer | None:
     return chosen.build() if chosen else None
 
 
+def at_some_rate(spec: str, rate: float) -> Optimizer:
+    """The optimizer of this name, at `rate` unless it has its own."""
+    named = _with_settings(_named(spec), {})
+    lacks_rate = named.parameters().get("lr") and "lr" not in named.settings
+    return _with_settings(named, {"lr": rate} if lacks_rate else {}).build()
+
+
 def as_options(chosen: Optimizer) -> dict[str, Any] | None:
     """The options that give this optimizer, if any do."""
     if chosen.lr_scale is not None or type(chosen) not in HAND_WRITTEN.values():

@@ -179,6 +179,18 @@ class Curvature:
 
 
 @dataclass(frozen=True)
+class Homework:
+    """What `check` takes for a gradient or an optimizer that was written by hand."""
+
+    gradient: Annotated[
+        Text, option("Homework", "FILE:NAME", "Check this function as the gradient of SOURCE")
+    ] = None
+    reference: Annotated[
+        Text, option("Homework", "NAME", "What file.py:name should equal. Default: its namesake")
+    ] = None
+
+
+@dataclass(frozen=True)
 class Output:
     """Where the result goes."""
 
@@ -268,6 +280,7 @@ GROUPS = (
     Steps,
     New,
     Curvature,
+    Homework,
     Output,
     Saving,
 )

@@ -58,7 +58,7 @@ class Run(Result):
     @property
     def loss(self) -> float:
         """Over all rows."""
-        return float(self.outcome.loss[0])
+        return self.problem.sign * float(self.outcome.loss[0])
 
     @property
     def on_bounds(self) -> dict[str, str]:
@@ -69,7 +69,7 @@ class Run(Result):
     @property
     def validation_loss(self) -> float | None:
         losses = self.outcome.validation_loss
-        return None if losses is None else float(losses[0])
+        return None if losses is None else self.problem.sign * float(losses[0])
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -133,7 +133,8 @@ class Run(Result):
         """
         job = self.job.with_settings(**settings, **({} if steps is None else {"steps": steps}))
         if problem is not None:
-            job = dataclasses.replace(job, problem=checked_problem(problem), starts=[self.job.x0])
+            problem = checked_problem(problem, self.problem.maximize)
+            job = dataclasses.replace(job, problem=problem, starts=[self.job.x0])
         if job.problem.layout != self.problem.layout:
             raise InputError(f"A run resumes with its own parameters and precision, {self.dtype}.")
         after = self.outcome
@@ -165,12 +166,13 @@ class Run(Result):
         facts["at"] = point_text(self.problem, self.outcome.x[0])
         if self.problem.bounds:
             facts["bounds that hold"] = naming.bounds_met(self.problem, self.outcome.x[0])
-        return Summary(headline + ".", facts, notes=naming.notes(self.job))
+        return naming.told(Summary(headline + ".", facts), self.job)
 
     def _score_facts(self) -> dict[str, str]:
         """Printing a run never takes a pass over many rows."""
         outcome = self.outcome
-        loss = f"{number(outcome.sample_loss[0])}, from {number(outcome.first_loss[0])}"
+        ends = outcome.sample_loss[0], outcome.first_loss[0]
+        loss = ", from ".join(number(self.problem.sign * end) for end in ends)
         if outcome.sampled_rows:
             loss += f", on a sample of {count(outcome.sampled_rows, 'row')}"
         facts = {"loss": loss} | {k: number(v[0], 4) for k, v in outcome.sample_metrics.items()}
@@ -216,6 +218,9 @@ class Diagnosis(Result):
         self.leaf = breakdown.leaves[0] if breakdown and breakdown.leaves else None
         self.trial_steps, self.budget = case.trials.spent, case.trials.budget
         self._summary = inquiry.summary()
+        if self.problem.maximize:
+            self.message += f" {naming.NEGATED}"
+            self._summary.notes.append(naming.NEGATED)
 
     def summary(self) -> Summary:
         return self._summary
