@@ -37,7 +37,7 @@ def _schedule(tuning: Tuning, ax: Axes, label: str | None) -> Axes:
     lines = [Curve(steps, rates, label or tried.schedule[0], repr(run.optimizer))]
     for rate in tried.lr[1:][tried.schedule == "constant"]:
         lines.append(Curve(steps[[0, -1]], np.full(2, rate), "the best constant rate", dashed=True))
-    is_log = bool(rates.min() > 0 and rates.max() > 30 * rates.min())
+    is_log = bool(rates.max() > 5 * np.median(rates) and rates.min() > 0)
     title = f"{tuning.problem.name}: the tuned schedule"
     return curves.by_step(ax, lines, title, "learning rate", log=is_log)
 

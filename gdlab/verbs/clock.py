@@ -3,9 +3,9 @@
 import contextlib
 import contextvars
 import math
-import time
 from collections.abc import Iterator
 from numbers import Real
+from time import perf_counter as now
 
 from gdlab import execute
 from gdlab.errors import InputError
@@ -27,11 +27,11 @@ class Clock:
         is_number = isinstance(seconds, Real) and not isinstance(seconds, bool)
         if not (seconds is None or (is_number and seconds > 0)):
             raise InputError(f"seconds must be a positive number, not {seconds!r}.")
-        self.seconds, self._began = seconds or math.inf, time.perf_counter()
+        self.seconds, self._began = seconds or math.inf, now()
 
     @property
     def spent(self) -> float:
-        return time.perf_counter() - self._began
+        return now() - self._began
 
     @property
     def left(self) -> float:
@@ -64,14 +64,14 @@ class Clock:
 @contextlib.contextmanager
 def _stopped_after(seconds: float, counts_compiling: bool) -> Iterator[None]:
     outside = contextvars.copy_context()
-    began = time.perf_counter() if counts_compiling else None
+    began = now() if counts_compiling else None
 
     def watch(fraction: float, label: str) -> None:
         nonlocal began
         outside.run(progress.report, fraction, label)
         if began is None and fraction > 0:
-            began = time.perf_counter()
-        if began is not None and fraction < 1 and time.perf_counter() - began > seconds:
+            began = now()
+        if began is not None and fraction < 1 and now() - began > seconds:
             raise OutOfTimeError
 
     with progress.watch(watch) if seconds < math.inf else contextlib.nullcontext():
