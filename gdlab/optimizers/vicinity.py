@@ -154,7 +154,12 @@ def solve(matrix: Array, vector: Array) -> Array:
     scale = _scale(matrix)
     values, axes = jnp.linalg.eigh(scale[:, None] * matrix * scale[None, :])
     is_flat = jnp.abs(values) <= FLAT_ROUNDINGS * jnp.finfo(values.dtype).eps * abs(values).max()
-    return scale * (axes @ jnp.where(is_flat, 0, (scale * vector) @ axes / values))
+
+    def once(target: Array) -> Array:
+        return scale * (axes @ jnp.where(is_flat, 0, (scale * target) @ axes / values))
+
+    rough = once(vector)  # A second round mends its rounding, so that round numbers stay round.
+    return rough + once(vector - matrix @ rough)
 
 
 def without(matrix: Array, is_held: Array) -> Array:
