@@ -19,7 +19,7 @@ NO_RESIDUALS = (
 LINEAR = {
     "add", "add_any", "sub", "neg", "reduce_sum", "select_n", "convert_element_type", "copy",
     "reshape", "squeeze", "broadcast_in_dim", "transpose", "slice", "split", "concatenate", "stack",
-    "unstack", "optimization_barrier",
+    "unstack", "optimization_barrier", "real", "imag",
 }  # fmt: skip
 PRODUCTS = {"mul", "dot_general"}
 

@@ -18,6 +18,7 @@ from gdlab.optimizers.base import Context, Optimizer, is_axis, number_kind, stan
 from gdlab.optimizers.vectors import Tree
 
 MODIFIERS = ("lr_scale", "clip")
+NEEDS_ROWS = "needs a gradient for each row, but gdlab takes one for the whole batch."
 
 # For Optax's own factories, which never change: whether a keyword can be traced.
 _traceable: dict[Hashable, bool] = {}
@@ -164,10 +165,7 @@ class FromOptax(Optimizer):
         with _quietly():
             inner = transformation.init(params)
         if optax_states.parts(inner, optax.contrib.DifferentiallyPrivateAggregateState):
-            raise InputError(
-                "optax.contrib.dpsgd and differentially_private_aggregate need a gradient for each "
-                "row, and gdlab takes one for the whole batch, so it does not run them."
-            )
+            raise InputError(f"optax.contrib.dpsgd, or its private aggregate, {NEEDS_ROWS}")
         if optax_states.parts(inner, optax.LookaheadState):
             own = optax.LookaheadParams.init_synced(params)
             inner = transformation.init(own)
@@ -205,6 +203,8 @@ class FromOptax(Optimizer):
             extras = {"grad_fn": lambda point, _: loss_and_gradient(point)[1]}
         update = optax.with_extra_args_support(self.transformation()).update
         updates, inner = update(gradient, inner, own, **extras)
+        if [*map(jnp.shape, jax.tree.leaves(updates))] != [*map(jnp.shape, jax.tree.leaves(own))]:
+            raise InputError(f"{self.name} {NEEDS_ROWS}")
         if factor is not None:
             updates = jax.tree.map(lambda update: factor * update, updates)
         own, state = optax.apply_updates(own, updates), state | {"optax": inner}

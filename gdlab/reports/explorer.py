@@ -72,7 +72,13 @@ def around(
         _trial(outcome, steps + 1 if index == own else POINTS_IN_PAGE // runs, name, colour)
         for index, outcome in enumerate(outcomes)
     ]
-    ground = Ground(terrain.loss, job.problem.label, minimum, min(terrain.side, MOST_SIDE))
+    ground = Ground(
+        terrain.loss,
+        job.problem.label,
+        minimum,
+        min(terrain.side, MOST_SIDE),
+        job.problem.rounded_bounds,
+    )
     plane = Plane.holding(_framing(trials, own), ground)
     warnings = _shortened(steps, taken)
     if not job.optimizer.has_rate:
@@ -110,7 +116,13 @@ def race(jobs: dict[str, Job], minimum: np.ndarray | None) -> Explorer | None:
         lane = [_trial(outcome, POINTS_IN_PAGE // runs, label, colour) for outcome in outcomes]
         lanes.append(lane if optimizer.has_rate else lane * len(factors))
     heats = [list(heat) for heat in zip(*lanes, strict=True)]
-    ground = Ground(terrain.loss, first.problem.label, minimum, min(terrain.side, MOST_SIDE))
+    ground = Ground(
+        terrain.loss,
+        first.problem.label,
+        minimum,
+        min(terrain.side, MOST_SIDE),
+        first.problem.rounded_bounds,
+    )
     plane = Plane.holding([trial.track for trial in heats[own]], ground)
     caption = "One run of each optimizer, from the same start" + _caption(
         first, terrain, plane, steps

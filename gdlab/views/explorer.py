@@ -63,6 +63,7 @@ class Explorer:
             "minimum": self._mark(ground.minimum, plane.name_of_minimum(ground))
             if has_minimum
             else None,
+            "outOfBounds": plane.out_of_bounds(ground),
             "together": len(own),
             "runs": [self._run(run) for run in runs],
         }

@@ -33,8 +33,7 @@ def paths(ax: Axes, tracks: Sequence[Track], ground: Ground, title: str) -> Axes
         place = _curve(ax, tracks, plane, ground)
     else:
         place = _contours(ax, plane, ground)
-    if ground.bounds is not None and plane.share is None:
-        _bounds(ax, ground.bounds, plane.window)
+    _hatch(ax, plane.out_of_bounds(ground))
     draw_tracks(ax, tracks, place, plane, ground)
     if len(tracks) == 1 and len(plane.window) == 1:
         first = min(tracks[0].telling + 1, tracks[0].joined)
@@ -126,17 +125,11 @@ def _contours(ax: Axes, plane: Plane, ground: Ground) -> Loss:
     return plane.project
 
 
-def _bounds(ax: Axes, bounds: np.ndarray, window: np.ndarray) -> None:
-    """Hatch the part of the window that a run may not enter."""
-    look: dict[str, Any] = {"facecolor": (1, 1, 1, 0.6), "edgecolor": style.GREY, "hatch": "//"}
-    label = "out of bounds"
-    for span, (low, high), (first, last) in zip(
-        (ax.axvspan, ax.axhspan), bounds.T, window, strict=False
-    ):
-        for start, end in ((first, min(low, last)), (max(high, first), last)):
-            if start < end:
-                span(start, end, zorder=2.2, linewidth=0.8, label=label, **look)
-                label = ""
+def _hatch(ax: Axes, strips: list[tuple[int, float, float]]) -> None:
+    look: dict[str, Any] = {"facecolor": (1, 1, 1, 0.6), "edgecolor": "#aab4bf", "hatch": "//"}
+    for count, (axis, start, end) in enumerate(strips):
+        label = "" if count else "out of bounds"
+        (ax.axvspan, ax.axhspan)[axis](start, end, zorder=2.2, label=label, **look)
 
 
 def _track(ax: Axes, track: Track, points: np.ndarray) -> None:

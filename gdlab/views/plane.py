@@ -116,6 +116,18 @@ class Plane:
         is_true = self.is_true and widths.max() < ALIKE / 2 * widths.min()
         return replace(self, window=window, is_true=bool(is_true))
 
+    def out_of_bounds(self, ground: Ground) -> list[tuple[int, float, float]]:
+        """The strips of the window that a run may not enter: each one's axis, start and end."""
+        if ground.bounds is None or self.share is not None:
+            return []
+        return [
+            (axis, float(start), float(end))
+            for axis, (first, last) in enumerate(self.window)
+            for low, high in [np.clip(ground.bounds[:, axis], first, last)]
+            for start, end in ((first, low), (high, last))
+            if start < end
+        ]
+
     def name_of_minimum(self, ground: Ground) -> str:
         if ground.minimum is None or len(self.valleys) < 2:
             return "minimum"

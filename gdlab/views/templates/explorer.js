@@ -60,6 +60,19 @@ function overlay(type, place) {
   return [...runs.flatMap((run) => trail(type, run, place(run))), ...marks.filter(Boolean)];
 }
 
+// A veil over each strip that a run may not enter.
+function veils() {
+  return data.outOfBounds.map(([index, from, to]) => {
+    const [along, across] = index ? "yx" : "xy";
+    return {
+      type: "rect", [`${along}0`]: from, [`${along}1`]: to,
+      [`${across}ref`]: `${across} domain`, [`${across}0`]: 0, [`${across}1`]: 1,
+      fillcolor: "rgba(245, 245, 245, 0.6)", line: { color: "#8a97a5", width: 1 },
+      label: { text: "out of bounds", textangle: index ? 0 : -90, font: { color: "#56626e" } },
+    };
+  });
+}
+
 function curve() {
   const [x] = data.ticks, range = data.curveRange;
   // A browser cannot place a point that is too far outside the picture.
@@ -67,7 +80,7 @@ function curve() {
   const loss = { x, y: data.heights.map(near), mode: "lines", line: { color: "#777" }, hoverinfo: "x+y" };
   return [
     [loss, ...overlay("scatter", (each) => ({ x: each.path[0], y: each.loss.map(near) }))],
-    { xaxis: axis(data.labels[0], { range: span(x) }), yaxis: axis("loss", { range: [...range] }) },
+    { xaxis: axis(data.labels[0], { range: span(x) }), yaxis: axis("loss", { range: [...range] }), shapes: veils() },
   ];
 }
 
@@ -84,6 +97,7 @@ function contours() {
     {
       xaxis: axis(data.labels[0], { range: span(x), constrain }),
       yaxis: axis(data.labels[1], { range: span(y), constrain, scaleanchor }),
+      shapes: veils(),
     },
   ];
 }
