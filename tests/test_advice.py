@@ -100,7 +100,7 @@ def test_a_lucky_swing_at_the_edge_does_not_beat_a_rate_that_converges():
         (
             gd.Problem(lambda x: x**4, 1.0),
             [gd.SGD(0.1), gd.SGD(0.01)],
-            {"starts": [1, *np.linspace(3, 6, 19)]},
+            {"starts": [1, *np.geomspace(3, 6, 19)]},
             "diverged",
         ),
     ],

@@ -132,7 +132,7 @@ def test_an_interrupt_keeps_those_that_have_run():
             raise KeyboardInterrupt
 
     with execute.progress.watch(watch), pytest.raises(KeyboardInterrupt) as caught:
-        gd.compare(BOWL, {"first": gd.SGD(1e-3), "second": gd.SGD(1e-4)}, steps=300)
+        gd.compare(BOWL, {"first": gd.SGD(1e-3), "second": gd.SGD(1e-12)}, steps=10**9)
     assert caught.value.result.table.optimizer.tolist() == ["first"]
     assert "interrupted" in repr(caught.value.result)
 

@@ -4,7 +4,7 @@ import concurrent.futures
 import dataclasses
 import threading
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -31,16 +31,58 @@ def run(job: Job, after: Outcome | None = None, *, history: bool | None = None) 
     bounded history is kept for a lone run, unless `history` says otherwise. On Ctrl-C, the
     KeyboardInterrupt carries the outcome so far as `result`.
     """
-    with job.problem.snapshot.ambient.applied():
-        return _run(job, after, history)
-
-
-def _run(job: Job, after: Outcome | None, history: bool | None) -> Outcome:
-    first_step = 0 if after is None else int(after.x_step[0])
     if after is not None:
         job = job.with_settings(steps=int(after.steps[0]) + job.budget)
-    executor, devices = job.settings.executor, tiles.workers()
-    is_remote = not isinstance(executor, concurrent.futures.ThreadPoolExecutor | None)
+    try:
+        (outcome,) = run_together([job], after, history=history)
+    except KeyboardInterrupt as interrupt:
+        if outcomes := vars(interrupt).pop("outcomes", None):
+            vars(interrupt)["result"] = _joined(after, outcomes[0])
+        raise
+    return _joined(after, outcome)
+
+
+def run_together(
+    jobs: list[Job], after: Outcome | None = None, *, history: bool | None = None
+) -> list[Outcome]:
+    """Jobs on one problem and executor, so that no core waits for the last run of one of them.
+
+    On Ctrl-C, the KeyboardInterrupt carries the `outcomes` so far.
+    """
+    with jobs[0].problem.snapshot.ambient.applied():
+        executor, devices = jobs[0].settings.executor, tiles.workers()
+        is_remote = not isinstance(executor, concurrent.futures.ThreadPoolExecutor | None)
+        planned = [_plan(job, after, history, devices, is_remote) for job in jobs]
+        outcomes = [outcome for outcome, _ in planned]
+        tasks = [task for _, own in planned for task in own]
+        try:
+            if executor is None and all(task.share.traced.is_brief for task in tasks):
+                for task in tasks:
+                    _merge(task, task.share.work(devices[0]))
+                progress.report(1)
+            else:
+                _in_parallel(tasks, devices, is_remote)
+        except KeyboardInterrupt as interrupt:
+            vars(interrupt)["outcomes"] = outcomes
+            raise
+        finally:
+            for outcome in outcomes:
+                outcome.job.seal()
+    return outcomes
+
+
+class _Task(NamedTuple):
+    """A share, and where its results go: these runs of this outcome."""
+
+    share: Share
+    outcome: Outcome
+    runs: np.ndarray
+
+
+def _plan(
+    job: Job, after: Outcome | None, history: bool | None, devices: list[Any], is_remote: bool
+) -> tuple[Outcome, list[_Task]]:
+    first_step, executor = 0 if after is None else int(after.x_step[0]), job.settings.executor
     if job.problem.stream and (is_remote or not job.has_batches):
         reason = "They stay on disk only with a batch_size, and on this machine."
         job = dataclasses.replace(job, problem=job.problem.in_memory(reason))
@@ -49,60 +91,46 @@ def _run(job: Job, after: Outcome | None, history: bool | None) -> Outcome:
     outcome = Outcome.before_start(job)
     outcome.records = Records.blank(job, job.size, history, first_step)
     workers = remote.shares_wanted(executor) if is_remote else len(devices)
-    shares: list[tuple[Share, np.ndarray]] = []
+    tasks = []
     for part, runs in job.parts():
         traced = TracedJob(part)
         needs_one = (traced.is_brief or traced.mesh) and not is_remote
         dealt = _dealt(traced, 1 if needs_one else workers, devices[0])
-        shares += [(Share(traced, some, most, history, after), runs[some]) for some, most in dealt]
-
-    try:
-        if executor is None and all(share.traced.is_brief for share, _ in shares):
-            for share, runs in shares:
-                _merge(outcome, share.work(devices[0]), runs)
-            progress.report(1)
-        else:
-            _in_parallel(outcome, shares, devices, is_remote)
-    except KeyboardInterrupt as interrupt:
-        vars(interrupt)["result"] = _joined(after, outcome)
-        raise
-    finally:
-        job.seal()
-    return _joined(after, outcome)
+        for some, most in dealt:
+            tasks.append(_Task(Share(traced, some, most, history, after), outcome, runs[some]))
+    return outcome, tasks
 
 
-def _in_parallel(
-    outcome: Outcome, shares: list[tuple[Share, np.ndarray]], devices: list[Any], is_remote: bool
-) -> None:
-    executor = outcome.job.settings.executor
-    if shares[0][0].traced.mesh:  # Each call takes every device, so they go in turn.
+def _in_parallel(tasks: list[_Task], devices: list[Any], is_remote: bool) -> None:
+    executor, shares = tasks[0].outcome.job.settings.executor, [task.share for task in tasks]
+    if any(share.traced.mesh for share in shares):  # Each call takes every device: they go in turn.
         devices = devices[:1]
     with concurrent.futures.ThreadPoolExecutor(len(devices), "gdlab") as threads:
         if is_remote:
-            futures = remote.submit(executor, [share for share, _ in shares])
+            futures = remote.submit(executor, shares)
         else:
             submit = (executor or threads).submit
             futures = [
-                submit(share.work, devices[i % len(devices)]) for i, (share, _) in enumerate(shares)
+                submit(each.work, devices[i % len(devices)]) for i, each in enumerate(shares)
             ]
-        pending = dict(zip(futures, shares, strict=True))
+        pending = dict(zip(futures, tasks, strict=True))
         try:
-            _collect(outcome, pending)
+            _collect(pending)
         except BaseException as error:
-            for share, _ in shares:
+            for share in shares:
                 share.stop.set()
             ended = [f for f in pending if (f.done() if is_remote else not f.cancel())]
             for future in pending.keys() - ended:
                 future.cancel()
             if isinstance(error, KeyboardInterrupt):
                 for future in ended:
-                    _merge(outcome, future.result(), pending[future][1])
+                    _merge(pending[future], future.result())
             raise
 
 
-def _collect(outcome: Outcome, pending: dict[Any, tuple[Share, np.ndarray]]) -> None:
+def _collect(pending: dict[Any, _Task]) -> None:
     """Merge each share as it ends, and take it off `pending`."""
-    total = sum(len(runs) * share.traced.job.budget for share, runs in pending.values())
+    total = sum(len(runs) * share.traced.job.budget for share, _, runs in pending.values())
     changed = threading.Event()
     for future in pending:
         future.add_done_callback(lambda _: changed.set())
@@ -110,15 +138,16 @@ def _collect(outcome: Outcome, pending: dict[Any, tuple[Share, np.ndarray]]) -> 
         changed.wait(POLL_SECONDS)
         changed.clear()
         for future in [future for future in pending if future.done()]:
-            _merge(outcome, future.result(), pending[future][1])
+            _merge(pending[future], future.result())
             del pending[future]
         left = sum(
-            len(r) * share.traced.job.budget - share.steps_done for share, r in pending.values()
+            len(r) * share.traced.job.budget - share.steps_done for share, _, r in pending.values()
         )
         progress.report(1 - left / max(total, 1))
 
 
-def _merge(outcome: Outcome, part: Outcome, runs: np.ndarray) -> None:
+def _merge(task: _Task, part: Outcome) -> None:
+    _, outcome, runs = task
     for whole, array in zip(*map(jax.tree.leaves, (outcome.arrays, part.arrays)), strict=True):
         whole[runs] = array
     if part.validations is not None:

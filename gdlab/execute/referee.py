@@ -12,6 +12,7 @@ import numpy as np
 from gdlab import curvature
 from gdlab.core.objective import Objective
 from gdlab.curvature import Shape
+from gdlab.curvature.spectra import MOST_DENSE_IF_CHEAP
 from gdlab.execute import tolerances
 from gdlab.execute.kernel import Event, Runs
 from gdlab.execute.motion import NEVER, ROUNDING_MOVE, checkpoints
@@ -126,7 +127,10 @@ class Referee:
         # One small step says little with noise, and a check of a large network is costly.
         is_slow = ~((motion.drift if is_noisy else motion.move) > near)
         is_level = np.abs(rise) <= 4 * limits.eps * np.abs(runs.loss)
-        asked = np.flatnonzero(is_slow | is_level | (runs.grad_norm <= near * runs.first_grad_norm))
+        is_flat = runs.grad_norm <= near * runs.first_grad_norm
+        if self.job.sample is not self.job.score and runs.x.shape[1] > MOST_DENSE_IF_CHEAP:
+            is_slow = is_level = is_flat  # A mere low rate is not worth many passes over all rows.
+        asked = np.flatnonzero(is_slow | is_level | is_flat)
         if len(asked) and self._can_verify:
             verdicts = self._verify(runs.x[asked], places[asked])
             is_trap = (verdicts.shape == Shape.SADDLE) | (verdicts.shape == Shape.PLATEAU)

@@ -3,10 +3,13 @@
 import dataclasses
 import itertools
 import math
+from contextlib import AbstractContextManager
 from typing import Any
 
+import numpy as np
+
 from gdlab import execute
-from gdlab.execute import Job, Outcome
+from gdlab.execute import Job, Outcome, Status
 from gdlab.execute.traced_job import TracedJob
 from gdlab.execute.validator import Validator, steps_between_looks
 from gdlab.optimizers import as_optimizer
@@ -44,11 +47,34 @@ class Race:
     def run(self) -> None:
         if self.clock.seconds < math.inf:
             return self._run_in_time()
-        for place, label in enumerate(self._lineup):
-            with self._part(place, label):
-                job = self._final_job(label, None)
-                with execute.progress.part(TUNING_SHARE * (label in self.tunings), 1, "final runs"):
-                    self.entrants.append(self._entrant(label, execute.run(job, history=_logs(job))))
+        labels = list(self._lineup)
+        for _, group in itertools.groupby(labels, self._company):
+            first, *others = group
+            with self._part(labels.index(first), ", ".join([first, *others]), 1 + len(others)):
+                self._run_finals(
+                    {label: self._final_job(label, None) for label in [first, *others]}
+                )
+
+    def _company(self, label: str) -> object:
+        """Costly runs that need no tuning go together, so that few seeds leave no core idle."""
+        optimizer, job = self._lineup[label]
+        return id(job) if is_ready(optimizer) and Effort.of(job).is_sparing else label
+
+    def _run_finals(self, jobs: dict[str, Job]) -> None:
+        label, job = next(iter(jobs.items()))
+        outcomes, is_interrupted = [], False
+        try:
+            with execute.progress.part(TUNING_SHARE * (label in self.tunings), 1, "final runs"):
+                outcomes = execute.run_together(list(jobs.values()), history=_logs(job))
+        except KeyboardInterrupt as interrupt:
+            outcomes, is_interrupted = getattr(interrupt, "outcomes", []), True
+            raise
+        finally:
+            for label, outcome in zip(jobs, outcomes, strict=False):
+                is_cut = (outcome.status == Status.UNFINISHED) & (outcome.steps < job.budget)
+                is_unscored = np.isnan(outcome.sample_loss) & (outcome.status != Status.DIVERGED)
+                if not (is_interrupted and (is_cut | is_unscored).any()):
+                    self.entrants.append(self._entrant(label, outcome))
 
     def _run_in_time(self) -> None:
         """All are tuned, then all run one seed, then all run as many as that shows will fit."""
@@ -110,9 +136,9 @@ class Race:
             outcome.records.arrays.pop("path", None)  # A figure that needs one takes its run again.
         return Entrant(label, Sweep(outcome), self.tunings.get(label))
 
-    def _part(self, place: int, label: str) -> Any:
+    def _part(self, place: int, label: str, places: int = 1) -> AbstractContextManager[None]:
         count = len(self._lineup)
-        return execute.progress.part(place / count, (place + 1) / count, label)
+        return execute.progress.part(place / count, (place + places) / count, label)
 
 
 def _record_every(job: Job) -> int | None:
