@@ -75,7 +75,7 @@ def test_fewer_steps_win_and_the_edges_are_found():
     low, high = tuning.lr_range
     assert 0.4 < low < 0.5 < high < 0.6
     assert tuning.diverges_at == pytest.approx(1, rel=0.01)
-    assert "SGD(lr=0.5)" in repr(tuning)
+    assert "gradient descent (lr=0.5)" in repr(tuning)
 
 
 def test_the_same_seed_gives_the_same_answer_also_on_an_executor():

@@ -33,8 +33,7 @@ def paths(ax: Axes, tracks: Sequence[Track], ground: Ground, title: str) -> Axes
         place = _curve(ax, tracks, plane, ground)
     else:
         place = _contours(ax, plane, ground)
-    if ground.bounds is not None and plane.share is None:
-        _bounds(ax, ground.bounds, plane.window)
+    _hatch(ax, plane.out_of_bounds(ground))
     draw_tracks(ax, tracks, place, plane, ground)
     if len(tracks) == 1 and len(plane.window) == 1:
         first = min(tracks[0].telling + 1, tracks[0].joined)
@@ -86,17 +85,18 @@ def with_earlier(ax: Axes, tracks: Sequence[Track]) -> list[Track]:
 
 
 def _curve(ax: Axes, tracks: Sequence[Track], plane: Plane, ground: Ground) -> Loss:
-    loss = ground.loss
-    (x,), heights = plane.survey(loss, 4 * ground.side)
-    ax.plot(x, heights, color=style.GREY, linewidth=1.6)
+    sign = ground.sign
+    (x,), heights = plane.survey(ground.loss, 4 * ground.side)
+    ax.plot(x, sign * heights, color=style.GREY, linewidth=1.6)
     style.scale(ax, "x", x, log=False, margin=0)
-    style.scale(ax, "y", plane.losses_in_view(heights, tracks), log=False, margin=0.12)
+    style.scale(ax, "y", sign * plane.losses_in_view(heights, tracks), log=False, margin=0.12)
 
     def place(points: np.ndarray) -> np.ndarray:
         drawn = plane.project(points)
         low, high = ax.get_ylim()
         far = 1e6 * (high - low)
-        return np.column_stack([drawn, np.clip(style.drawable(loss(drawn)), low - far, high + far)])
+        heights = sign * style.drawable(ground.loss(drawn))
+        return np.column_stack([drawn, np.clip(heights, low - far, high + far)])
 
     return place
 
@@ -116,7 +116,7 @@ def _contours(ax: Axes, plane: Plane, ground: Ground) -> Loss:
         ax.clabel(
             lines,
             levels[4:-1:3] if style.inches(ax)[1] > style.NARROW else levels[7:-1:4],
-            fmt=lambda level: f"{float(f'{level:.{digits}g}'):,.7g}",
+            fmt=lambda level: f"{float(f'{ground.sign * level:z.{digits}g}'):,.7g}",
             fontsize=8,
             colors="#56626e",
         )
@@ -126,17 +126,11 @@ def _contours(ax: Axes, plane: Plane, ground: Ground) -> Loss:
     return plane.project
 
 
-def _bounds(ax: Axes, bounds: np.ndarray, window: np.ndarray) -> None:
-    """Hatch the part of the window that a run may not enter."""
-    look: dict[str, Any] = {"facecolor": (1, 1, 1, 0.6), "edgecolor": style.GREY, "hatch": "//"}
-    label = "out of bounds"
-    for span, (low, high), (first, last) in zip(
-        (ax.axvspan, ax.axhspan), bounds.T, window, strict=False
-    ):
-        for start, end in ((first, min(low, last)), (max(high, first), last)):
-            if start < end:
-                span(start, end, zorder=2.2, linewidth=0.8, label=label, **look)
-                label = ""
+def _hatch(ax: Axes, strips: list[tuple[int, float, float]]) -> None:
+    look: dict[str, Any] = {"facecolor": (1, 1, 1, 0.6), "edgecolor": "#aab4bf", "hatch": "//"}
+    for count, (axis, start, end) in enumerate(strips):
+        label = "" if count else "out of bounds"
+        (ax.axvspan, ax.axhspan)[axis](start, end, zorder=2.2, label=label, **look)
 
 
 def _track(ax: Axes, track: Track, points: np.ndarray) -> None:

@@ -29,6 +29,7 @@ class Ground:
     minimum: np.ndarray | None = None
     side: int = 81  # The points along each side of a survey.
     bounds: np.ndarray | None = None  # Two rows, low and high.
+    sign: int = 1  # A picture shows this times the loss.
 
 
 @dataclass(frozen=True)
@@ -115,6 +116,18 @@ class Plane:
         widths = np.ptp(window, axis=1)
         is_true = self.is_true and widths.max() < ALIKE / 2 * widths.min()
         return replace(self, window=window, is_true=bool(is_true))
+
+    def out_of_bounds(self, ground: Ground) -> list[tuple[int, float, float]]:
+        """The strips of the window that a run may not enter: each one's axis, start and end."""
+        if ground.bounds is None or self.share is not None:
+            return []
+        return [
+            (axis, float(start), float(end))
+            for axis, (first, last) in enumerate(self.window)
+            for low, high in [np.clip(ground.bounds[:, axis], first, last)]
+            for start, end in ((first, low), (high, last))
+            if start < end
+        ]
 
     def name_of_minimum(self, ground: Ground) -> str:
         if ground.minimum is None or len(self.valleys) < 2:

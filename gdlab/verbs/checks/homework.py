@@ -28,6 +28,7 @@ from gdlab.optimizers import (
     RMSProp,
     is_transformation,
 )
+from gdlab.verbs.checks.signatures import features_and_target
 
 RATE = 0.001  # Where neither rule gives one.
 RULES: dict[str, Optimizer] = {
@@ -119,6 +120,12 @@ class Homework:
 
     def paths(self, start: np.ndarray, gradients: np.ndarray) -> list[np.ndarray]:
         """Its path by each way of calling it that works: code says little of what it expects."""
+        names = list(self._parameters)
+        if "y" in features_and_target(names) and "gradient" not in map(_role, names):
+            raise InputError(
+                f"{self.name} works out its own gradient from rows, so it cannot be fed another. "
+                "Let it take the gradient, or a function for it, as an argument named grad."
+            )
         ways: list[Callable[[Any, Any], np.ndarray]] = [
             functools.partial(self._stepped, *way)
             for way in itertools.product(PACKINGS, BLANKS, (1, 0))
