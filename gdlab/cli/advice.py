@@ -51,7 +51,8 @@ def _alone(command: Command, run: Run) -> Command:
     """A sweep's command for just the run that was diagnosed: the fix was tried on that one."""
     if command.verb != "sweep":
         return command
-    job, own = run.job, {}
+    job = run.job
+    own: dict[str, Any] = {}
     for name, value in run.optimizer.hyperparameters.items():
         is_swept = any(mark in str(command.options.get(name, "")) for mark in ",:")
         own |= {name: value} if is_swept and name in names_in(Method) else {}

@@ -1,6 +1,7 @@
 """A loss as a list of nodes, one for each value that it computes, each with its line of code."""
 
 import dataclasses
+import itertools
 import os
 import sysconfig
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -75,7 +76,7 @@ class Anatomy:
         self.joins = [node for node in self.nodes if node.weights]
         self.layers = [node for node in self.joins if node.inside & MATRIX_PRODUCTS]
         hidden = set(upstream(source for layer in self.layers for source in layer.inputs))
-        self.outputs = [layer for layer in self.layers if layer not in hidden]
+        self.outputs = [layer for layer in self.layers if layer not in hidden] or self._predictor()
         after = set(downstream(self.outputs))
         self.head = [node for node in self.nodes if node in after]  # From the last layer on.
 
@@ -92,6 +93,14 @@ class Anatomy:
     @property
     def is_network(self) -> bool:
         return len(self.layers) > len(self.outputs)
+
+    def _predictor(self) -> list[Node]:
+        """Without layers, the outputs are where all the weights have met, and no target yet."""
+        weights = frozenset().union(*(node.weights for node in self.joins))
+        met = (node for node in self.nodes if node.arrays and node.leaves >= weights)
+        return [
+            node for node in itertools.islice(met, 1) if weights and node.arrays < self.loss.arrays
+        ]
 
     def _read(
         self, jaxpr: Any, given: list[Node], place: str, passes: Any, constants: Any = None
@@ -114,8 +123,11 @@ class Anatomy:
             elif name == "scan":
                 made = self._read_scan(equation, inputs, here, passes)
             else:
-                details = inputs, equation.params, here, _operations(equation), passes
-                made = [Node(name, *_form(var), *details) for var in equation.outvars]
+                inside = _operations(equation)
+                made = [
+                    Node(name, *_form(var), inputs, equation.params, here, inside, passes)
+                    for var in equation.outvars
+                ]
                 self.computed += made
             known.update(zip(equation.outvars, made, strict=True))
         return list(map(node_of, jaxpr.outvars))
@@ -167,7 +179,7 @@ def evaluate(jaxpr: Any, constants: Any, given: Any, nudges: Sequence[Any]) -> t
     seen: list[Any] = []
 
     def value_of(var: Any) -> Any:
-        return jnp.asarray(var.val, var.aval.dtype) if isinstance(var, Literal) else known[var]
+        return jnp.asarray(var.val, _form(var)[1]) if isinstance(var, Literal) else known[var]
 
     for equation in jaxpr.eqns:
         name, own = equation.primitive.name, nudges[len(seen) : len(seen) + _count(equation)]

@@ -43,7 +43,7 @@ class Origin:
             return None
         tape, anatomy = recorder(x, rows, step=step), recorder.anatomy
         node = _in_gradient(anatomy, tape) if np.isfinite(tape.loss) else _in_value(anatomy, tape)
-        return node and cls(node, tape, anatomy)
+        return cls(node, tape, anatomy) if node else None
 
     @property
     def leaves(self) -> list[int]:
@@ -189,7 +189,7 @@ def _in_value(anatomy: Anatomy, tape: Tape) -> Node:
     def first_bad_pass(node: Node) -> float:
         is_bad = ~np.isfinite(tape[node]) if node in tape else np.array(False)
         by_pass = is_bad.reshape(int(np.prod(node.passes)), -1).any(axis=1)
-        return by_pass.argmax() if by_pass.any() else np.inf
+        return float(by_pass.argmax()) if by_pass.any() else np.inf
 
     trail = [anatomy.loss]
     while True:

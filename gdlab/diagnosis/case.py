@@ -16,6 +16,7 @@ from gdlab.execute.records import Records
 from gdlab.execute.single import take_step
 from gdlab.execute.traced_job import TracedJob
 from gdlab.optimizers import method_of
+from gdlab.optimizers.vectors import to_vector
 from gdlab.summary import number
 
 PRODUCTS_FOR_SPECTRUM = 50
@@ -72,7 +73,11 @@ class Case(Subject):
 
     @functools.cached_property
     def first_gradient(self) -> np.ndarray:
-        return take_step(self.job, self.x0, None, 0).gradient
+        """On one batch. The tape has it, which spares compiling a step."""
+        if not (self.job.has_batches and self.has_tape):
+            return take_step(self.job, self.x0, None, 0).gradient
+        pulls = [self.first_tape.pull(leaf).conj() for leaf in self.anatomy.leaves]
+        return to_vector(pulls, self.job.dtype)
 
     @functools.cached_property
     def history(self) -> pd.Series:

@@ -124,7 +124,9 @@ def _divided(job: Job, divisors: dict[str, float]) -> Job:
     def divide(rows: Any) -> Any:
         arrays, structure = jax.tree.flatten(rows)
         pairs = zip(array_names(rows), arrays, strict=True)
-        return structure.unflatten([a / divisors[k] if k in divisors else a for k, a in pairs])
+        return jax.tree.unflatten(
+            structure, [a / divisors[k] if k in divisors else a for k, a in pairs]
+        )
 
     problem = job.problem
     rows = {"data": divide(problem.data), "validation": divide(problem.validation)}

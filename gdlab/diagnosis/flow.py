@@ -72,8 +72,10 @@ def starved(subject: Subject) -> Finding | None:
         return _fault(
             subject, sorted(frozenset().union(*(n.leaves for n in anatomy.outputs))), what
         )
-    if subject.has_learned or not tape.loss:
+    if not tape.loss:
         return None
+    if subject.has_learned:  # It may have learned by a way round.
+        return _dead(subject, tape) and _dead(subject, subject.record(subject.x))
     return _zeros(subject) or _dead(subject, tape) or _vanishing(subject)
 
 

@@ -33,7 +33,7 @@ def index_out_of_range(subject: Subject, nodes: list[Node], tape: Tape) -> Findi
             continue
         (array,), values = index.arrays, tape[index]
         user = next((each for each in downstream([node]) if each.has_gradient), None)
-        is_out = ((values < 0) | (values >= classes)).any(axis=-1)
+        is_out = np.asarray(((values < 0) | (values >= classes)).any(axis=-1))
         if not (user and is_out.any() and _counts(tape.pull(user), is_out)):
             continue
         labels = subject.survey[array]

@@ -102,7 +102,7 @@ def with_order(rows: Rows, order: np.ndarray, array: int | None = None) -> Rows:
     """The rows with one array, or all of them, in this order."""
     arrays, structure = jax.tree.flatten(rows)
     moved = [np.asarray(a)[order] if array in (i, None) else a for i, a in enumerate(arrays)]
-    return structure.unflatten(moved)
+    return jax.tree.unflatten(structure, moved)
 
 
 @probe(Stage.LOSS, "nothing is squashed twice", has_head, needs_run=False)

@@ -18,7 +18,7 @@ SATURATED = 4  # Beyond this, a sigmoid has under a tenth of its slope, and a ta
 
 
 def _has_layers(subject: Subject) -> bool:
-    if not (subject.has_tape and subject.anatomy.outputs):
+    if not (subject.has_tape and subject.anatomy.layers):
         return False
     return subject.anatomy.is_network or (bool(subject.problem.data) and not subject.is_quadratic)
 
@@ -79,7 +79,8 @@ def _input(layer: Node) -> Node:
 
 def _gains(subject: Subject) -> dict[int, float]:
     """For each leaf that is a layer's matrix, and is not all zeros."""
-    tape, gains = subject.first_tape, {}
+    tape = subject.first_tape
+    gains: dict[int, float] = {}
     for layer in subject.anatomy.layers:
         if _input(layer) in tape and size(tape[_input(layer)]):
             gain = size(tape[layer]) / size(tape[_input(layer)])

@@ -36,7 +36,7 @@ class Subject:
         self.job, self.problem, self.objective = job, job.problem, job.objective
         if job.sample is not job.score:
             self.objective = job.objective.sample(count_rows(job.sample.rows))
-        self.x0 = np.asarray(job.x0, job.dtype)
+        self.x0 = self.x = np.asarray(job.x0, job.dtype)
         self.eps = float(np.finfo(job.dtype).eps)
         self.array_names = array_names(self.problem.data)
         self._notes: dict[Hashable, Any] = {}
@@ -205,7 +205,9 @@ class Subject:
         """With the last layers' outputs huge, and of either sign: all that the model could say."""
         signs = functools.partial(np.random.default_rng(0).choice, [-1.0, 1.0])
         outputs = self.anatomy.outputs
-        return self.record(outputs={n: HARD_PUSH * signs(n.passes + n.shape) for n in outputs})
+        return self.record(
+            outputs={n: HARD_PUSH * np.array(signs(n.passes + n.shape)) for n in outputs}
+        )
 
     def with_outputs(self, value: float) -> Tape:
         return self.record(outputs=dict.fromkeys(self.anatomy.outputs, np.array(value)))

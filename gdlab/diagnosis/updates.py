@@ -15,7 +15,7 @@ from gdlab.diagnosis.changes import rounded
 from gdlab.diagnosis.finding import Cause, Finding
 from gdlab.diagnosis.probes import Stage, probe
 from gdlab.diagnosis.remedies import gentler_steps
-from gdlab.diagnosis.tape import QUICK_TO_COMPILE
+from gdlab.diagnosis.tape import QUICK_TO_COMPILE, size
 from gdlab.execute import Status
 from gdlab.optimizers.vectors import to_vector
 from gdlab.summary import number
@@ -43,7 +43,7 @@ def _measured(case: Case) -> Response:
     traced, parts = case.traced, []
     problem, batch = traced.problem, traced.batch(0)
     with precision(case.job.dtype):
-        params, gradient = problem.params(case.x0), problem.params(case.first_gradient)
+        params, gradient = (problem.params(jnp.asarray(v)) for v in (case.x0, case.first_gradient))
         states = 2 * [
             core.init(traced.optimizer, params, [leaf[0] for leaf in case.job.state_table])
         ]
@@ -72,7 +72,7 @@ def _respond(problem: Any, optimizer: Any, states: Any, gradient: Any, batch: An
 
 
 def _follows_gradients(case: Case) -> bool:
-    return not case.traced.optimizer.searches and 0 < np.linalg.norm(case.first_gradient) < np.inf
+    return not case.traced.optimizer.searches and 0 < size(case.first_gradient) < np.inf
 
 
 @probe(Stage.OPTIMIZER, "updates go downhill", _follows_gradients)
@@ -117,13 +117,13 @@ def swamped(case: Case) -> Finding | None:
     if case.has_learned or not decay.sum() > FORGOTTEN:
         return None
     # Where the decay holds the weights back, the loss falls as they grow, or they are gone.
-    size = np.linalg.norm(case.x) / np.linalg.norm(case.x0)
+    left = float(np.divide(size(case.x), size(case.x0)))
     is_held_back = -case.gradient_at(case.x) @ case.x > 0.1 * abs(case.run.loss)
-    if not (size < 0.3 or (size < 1 and is_held_back)):
+    if not (left < 0.3 or (left < 1 and is_held_back)):
         return None
     reason = (
         f"weight decay swamps the updates: it takes {decay.mean():.2%} off the weights at each "
-        f"step, and they end at {number(size, 2)} of their first size. Lower it a hundredfold."
+        f"step, and they end at {number(left, 2)} of their first size. Lower it a hundredfold."
     )
     given = case.optimizer.hyperparameters.get("weight_decay")
     remedies = [{"weight_decay": rounded(given / 100)}] if isinstance(given, float | int) else []
