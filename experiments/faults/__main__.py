@@ -5,10 +5,11 @@ import sys
 import pandas as pd
 
 import gdlab as gd
+from experiments.faults import later_models, models
 from experiments.faults.healthy import HEALTHY
-from experiments.faults.models import MODELS
 from experiments.faults.planting import CAUSES, Setup, plant
 
+MODELS = models.MODELS | later_models.MODELS
 words = set(sys.argv[1:]) - {"-v"}
 
 
