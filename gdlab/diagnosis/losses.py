@@ -109,7 +109,7 @@ def with_order(rows: Rows, order: np.ndarray, array: int | None = None) -> Rows:
 def squashed_twice(subject: Subject) -> Finding | None:
     """However large the model's outputs grow, the logits stay where a squash has put them."""
     head, tape = subject.anatomy.head, subject.pushed_tape
-    for second in filter(_takes_logits, head):
+    for second in filter(takes_logits, head):
         before = [node for node in upstream(second.inputs) if node in head]
         logits = next((tape[source] for source in second.inputs if source in head), None)
         squashes = [node for node in before if node.inside & SQUASHES]
@@ -138,7 +138,7 @@ def squashed_twice(subject: Subject) -> Finding | None:
     return None
 
 
-def _takes_logits(node: Node) -> bool:
+def takes_logits(node: Node) -> bool:
     """A sigmoid, or an exponential that is added up, as in a softmax or a softplus."""
     later = node.inside.union(*(user.inside for user in node.users))
     is_normalised = "exp" in node.inside and later & {"reduce_sum", "add", "log1p"}
@@ -189,10 +189,15 @@ def wrong_axis(subject: Subject) -> Finding | None:
             continue
         shape, axes = total.inputs[0].shape, total.settings["axes"]
         for node in downstream([total]):
-            if node.shape != shape or len(axes) != 1 or shape[axes[0]] == 1 or node.passes:
+            if (
+                node.shape != shape
+                or len(axes) != 1
+                or shape[axes[0]] == 1
+                or node.passes != total.passes
+            ):
                 continue
-            pull = subject.tape.pull(node)
-            picked = [axis for axis in range(len(shape)) if _picks_along(pull, axis)]
+            pull, loops = subject.tape.pull(node), len(node.passes)
+            picked = [axis for axis in range(len(shape)) if _picks_along(pull, loops + axis)]
             if axes[0] in picked:
                 break
             if picked:

@@ -5,6 +5,7 @@ import numpy as np
 from gdlab.diagnosis.anatomy import Node
 from gdlab.diagnosis.changes import Changes, rounded
 from gdlab.diagnosis.finding import Cause, Finding
+from gdlab.diagnosis.losses import has_head, takes_logits
 from gdlab.diagnosis.probes import Stage, probe
 from gdlab.diagnosis.subject import Subject
 from gdlab.diagnosis.tape import size
@@ -30,12 +31,11 @@ def too_large(subject: Subject) -> Finding | None:
         return None
     harm, ratio = _harm(subject)
     for layer in anatomy.layers:
-        given = _input(layer)
-        if given.leaves or given not in tape or size(tape[given]) < LARGE_INPUT:
-            continue
         is_suspect = anatomy.is_network and not subject.has_learned
-        if harm or (is_suspect and size(tape[layer]) > LARGE_OUTPUT):
-            return _large_inputs(subject, layer, harm)
+        is_suspect &= size(tape[layer]) > LARGE_OUTPUT
+        for given in _data_entering(layer) if harm or is_suspect else ():
+            if given in tape and size(tape[given]) > LARGE_INPUT:
+                return _large_inputs(subject, layer, given, harm)
     gains = _gains(subject)
     large = {leaf: gain for leaf, gain in gains.items() if gain > LARGE_GAIN}
     if not (harm and (large or ratio > FAR_WORSE)):
@@ -73,8 +73,32 @@ def huge_targets(subject: Subject) -> Finding | None:
     return None
 
 
+@probe(Stage.SCALE, "", lambda s: has_head(s) and not s.anatomy.layers, needs_run=False)
+def too_sure(subject: Subject) -> Finding | None:
+    """Without layers there is no usual size of a weight, but there still is one of a logit."""
+    anatomy = subject.anatomy
+    if subject.is_solved_exactly or not any(map(takes_logits, anatomy.head)):
+        return None
+    if not (harm := _harm(subject)[0]):
+        return None
+    (output,) = anatomy.outputs
+    for given in (anatomy.arrays[array] for array in anatomy.inputs):
+        if size(subject.first_tape[given]) > LARGE_INPUT:
+            return _large_inputs(subject, output, given, harm)
+    names = subject.leaf_names(sorted(output.leaves))
+    reason = f"the start is too large, so the model is sure and wrong.{harm} Start nearer to 0."
+    return Finding(Cause.BAD_SCALE, reason, where=names)
+
+
 def _input(layer: Node) -> Node:
     return next(source for source in layer.inputs if source.arrays)
+
+
+def _data_entering(layer: Node) -> list[Node]:
+    """What the layer reads straight from the data, alone or side by side with a state."""
+    given = _input(layer)
+    parts = given.inputs if given.operation == "concatenate" else [given]
+    return [part for part in parts if part.arrays and not part.leaves]
 
 
 def _gains(subject: Subject) -> dict[int, float]:
@@ -108,11 +132,11 @@ def _harm(subject: Subject) -> tuple[str, float]:
     return "", 0
 
 
-def _large_inputs(subject: Subject, layer: Node, harm: str) -> Finding:
-    values, array = subject.first_tape[_input(layer)], max(_input(layer).arrays)
+def _large_inputs(subject: Subject, layer: Node, given: Node, harm: str) -> Finding:
+    values, array = subject.first_tape[given], max(given.arrays)
     name = subject.array_names[array] if subject.problem.data else "the input"
     reason = (
-        f"{name} is too large: it reaches the first layer{layer.at} with values from "
+        f"{name} is too large: it meets the weights{layer.at} with values from "
         f"{number(values.min(), 3)} to {number(values.max(), 3)}.{harm} Scale it to about 1."
     )
     remedies: list[Changes] = []

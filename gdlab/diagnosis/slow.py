@@ -14,6 +14,7 @@ from gdlab.diagnosis.remedies import better_conditioned, gentler_steps, search_r
 from gdlab.diagnosis.stuck import at_a_minimum
 from gdlab.diagnosis.trials import Trial, without_steps
 from gdlab.execute import Status
+from gdlab.problems.models import LinearModel
 from gdlab.summary import count, number
 
 ILL_CONDITIONED = 30
@@ -21,6 +22,7 @@ ACCURACY = 1e-8
 WORTH_CHANGING = 2  # Times fewer steps.
 NEAR_THE_EDGE = 0.8
 UNDER_WAY = 0.3  # Of the first loss, shed.
+USUAL_NOISE = 0.02  # Of the loss that was shed: less than this is part of any training.
 CALMER, LOOKS = 0.25, 64
 ALL_BUT = 1e-7  # Of the loss that was shed.
 STRETCHES = ((10, 10), (3, 1), (3, 3), (30, 30))  # Divide the rate, and multiply the steps, by.
@@ -117,6 +119,9 @@ def hovering(case: Case) -> Finding | None:
     if not level - floor > max(2 * (early - late), np.std(same) / 4, 64 * case.eps * abs(level)):
         return None
     rate, shed = rate_in_words(case.optimizer), case.run.first_loss - floor
+    is_textbook = case.is_quadratic or isinstance(case.problem, LinearModel)
+    if case.job.is_noisy and not is_textbook and level - floor < USUAL_NOISE * shed:
+        return None
     seen = (
         f"the loss hovers around {number(level)}, and falls to {number(floor)} when the run goes "
         "on at a quarter of the rate. A rate that decays would settle too."

@@ -118,7 +118,8 @@ def swamped(case: Case) -> Finding | None:
         return None
     # Where the decay holds the weights back, the loss falls as they grow, or they are gone.
     left = float(np.divide(size(case.x), size(case.x0)))
-    is_held_back = -case.gradient_at(case.x) @ case.x > 0.1 * abs(case.run.loss)
+    scale = min(abs(case.run.loss), abs(case.run.first_loss - case.run.loss))
+    is_held_back = -case.gradient_at(case.x) @ case.x > 0.2 * scale
     if not (left < 0.3 or (left < 1 and is_held_back)):
         return None
     reason = (
