@@ -9,7 +9,7 @@ import optax
 
 import gdlab as gd
 
-STEPS, WARMUP, BATCH = 200, 20, 16
+STEPS, WARMUP, BATCH = 300, 20, 16
 LENGTH, WIDTH, HEADS, LAYERS = 32, 32, 4, 2
 RATES = [0.005, 0.015, 0.045, 0.135]
 NOUNS = ["ball", "step", "slope", "valley", "saddle", "rate", "ridge", "curve"]
@@ -99,4 +99,4 @@ Path("results").mkdir(exist_ok=True)
 race.save_plot("results/transformer.png", logy=True)
 race.save("results/transformer.gdlab")
 winner = gd.load("results/transformer.gdlab").sweeps[race.winners[0]].best
-print(f"The winner, loaded from its file, writes:\n  {continued(winner.x, rows[0, :LENGTH], 160)}")
+print(f"A winner, loaded from its file, writes:\n  {continued(winner.x, rows[0, :LENGTH], 160)}")

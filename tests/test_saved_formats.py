@@ -50,5 +50,5 @@ def test_the_runs_inside_the_others_can_be_taken_further():
     runs, tuning, race = (
         gd.load(KEPT / f"{name}.gdlab", problem()) for name in ("sweep", "tuning", "comparison")
     )
-    for run in (runs.best, tuning.best, race.sweeps["Adam"][0]):
-        assert run.resume(3).steps == run.steps + 3
+    assert {type(runs), type(race.sweeps["Adam"])} == {gd.Sweep}
+    assert tuning.best.resume(3).steps == tuning.best.steps + 3

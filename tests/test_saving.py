@@ -381,9 +381,9 @@ def test_a_tuning_and_a_comparison():
     [
         ("sales", {"holdout": 0.2}),
         ("sales", {"fixed": {"size": 1}, "intercept": False}),
-        ("busy", {"model": "logistic"}),
+        ("busy", {"model": "logistic", "optimizer": gd.SGD(0.5), "steps": 5, "l2": 0.1}),
         ("grade", {"model": "logistic"}),
-        ("sales", {"model": "mlp", "hidden": (4, 3), "steps": 5}),
+        ("sales", {"model": "mlp", "hidden": (4, 3), "steps": 5, "optimizer": gd.SGD(0.1)}),
         ("sales", {"model": "a*size + b*(age - c)^2", "fixed": {"c": 10}, "start": 1}),
     ],
 )
