@@ -291,6 +291,16 @@ def test_code_of_ones_own_is_given_again_and_checked(optimizer, wrong):
             gd.load("run.gdlab", network(), optimizer=other)
 
 
+def test_a_climb_goes_on_uphill():
+    hill = gd.formula("3 - (x - 1)^2", 0)
+    run = gd.minimize(hill, gd.SGD(0.1), steps=3, maximize=True)
+    loaded = gd.load(run.save("run.gdlab"))
+    assert_same_attributes(loaded, run)
+    assert_same_attributes(gd.load("run.gdlab", hill).resume(3), run.resume(3))
+    assert loaded.plot("loss").get_ylabel() == run.plot("loss").get_ylabel() != "loss"
+    plt.close("all")
+
+
 def test_a_goal_is_given_again_or_dropped():
     def near(x):
         return abs(x - 2) < 0.1

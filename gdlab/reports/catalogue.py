@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 from gdlab.errors import InputError, unknown_name
-from gdlab.problems import Problem
 from gdlab.reports import (
     diagnoses,
     explanations,
@@ -59,7 +58,7 @@ def of(result: Result) -> dict[str, Draw]:
 
 def look_of(result: Result, **choices: Any) -> Look:
     problem = getattr(result, "problem", None)
-    climbs = isinstance(problem, Problem) and problem.maximize
+    climbs = getattr(problem, "maximize", False)
     reword = functools.partial(naming.worded, problem) if climbs and problem else None
     return Look(**choices, formula=typeset.formula_of(problem), reword=reword)
 

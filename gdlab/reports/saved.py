@@ -80,7 +80,9 @@ def _of_ends(sweep: SavedSweep) -> dict[str, Draw]:
 
     def draw(values: pd.Series, ylabel: str, ax: Axes, label: str | None) -> Axes:
         few = [name for name in swept if name != across and len(sweep.axes[name]) <= MOST_LINES][:1]
-        best = table.assign(value=values).sort_values("value", kind="stable")
+        is_count = ylabel.startswith("steps")
+        rising = is_count or not sweep.problem.maximize
+        best = table.assign(value=values).sort_values("value", ascending=rising, kind="stable")
         best = best.drop_duplicates([across, *few])
         responses = []
         for _, rows in best.groupby(few[0]) if few else [(None, best)]:
@@ -93,7 +95,6 @@ def _of_ends(sweep: SavedSweep) -> dict[str, Draw]:
             )
             responses.append(Response(*columns, name, repr(sweep.optimizer)))
         title = sweep.problem.name + ": the best run at each setting" * (len(best) < len(table))
-        is_count = ylabel.startswith("steps")
         return settings.against(ax, responses, title, axis_name(across), ylabel, None, is_count)
 
     losses = table[score].where(table["status"] != Status.DIVERGED)

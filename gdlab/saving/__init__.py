@@ -70,4 +70,4 @@ def load(
     if isinstance(saved, SavedRuns | SavedFit):  # A search has many settings.
         optimizers.check_settings(optimizer, saved.optimizer)
     with archive.checked(file, unless=InputError):
-        return saved.given(checked_problem(problem), optimizer, until)
+        return saved.given(checked_problem(problem, saved.problem.maximize), optimizer, until)

@@ -81,6 +81,8 @@ def checked_problem(stored: Document, facts: Document, problem: Problem) -> Prob
     def wrong(difference: str) -> InputError:
         return InputError(f"This is not the problem that was saved, {facts['name']}: {difference}.")
 
+    if problem.maximize and not facts["maximize"]:
+        raise wrong("it is maximised, and the saved one was minimised")
     problem = problem.frozen(stored["keywords"].get("dtype"))
     if difference := _other_form(stored, facts["rows"], problem):
         raise wrong(difference)

@@ -40,7 +40,8 @@ def described(result: Result, is_inner: bool = False) -> Document:
         "problem": {
             "name": problem.name,
             "rows": descent.rows_of(problem),
-            "names": _names(problem.names),
+            "names": list(problem.names or problem.layout.paths),
+            "maximize": problem.maximize,
         },
         "summary": {
             "headline": summary.headline,
@@ -74,7 +75,3 @@ def _add(document: Document, name: str, value: Any) -> None:
         document["groups"][name] = {k: described(v, is_inner=True) for k, v in value.items()}
     elif not inspect.ismethod(value):
         document["attributes"][name] = trees.plain(value) if name == "model_state" else value
-
-
-def _names(names: Any) -> list[str] | None:
-    return None if names is None else list(names)

@@ -32,7 +32,8 @@ class SavedProblem(NamedTuple):
 
     name: str
     rows: int | None
-    names: list[str] | None
+    names: list[str]
+    maximize: bool
 
 
 class NotSavedError(InputError, AttributeError):
@@ -182,7 +183,9 @@ class SavedRun(SavedRuns):
         """As `Run.resume`, with the `problem`, and any `optimizer` or `until`, that it lacks."""
         if problem is None and not isinstance(self.problem, Problem):
             raise InputError(f"To take more steps, a run needs its problem. {self.advice()}")
-        problem = checked_problem(self.problem if problem is None else problem)
+        problem = checked_problem(
+            self.problem if problem is None else problem, self.problem.maximize
+        )
         problem = descent.checked_problem(self.descent, self.document["problem"], problem)
         rule = self.optimizer
         if optimizer is not None:
@@ -254,7 +257,8 @@ class SavedRow(Saved):
     def summary(self) -> Summary:
         headline = HEADLINES[self.status].format(steps=count(self.steps, "step"))
         facts = {"problem": self.problem.name, "optimizer": repr(self.optimizer)}
-        return Summary(f"{headline}.", facts | {"loss": number(self.loss)})
+        facts["value" if self.problem.maximize else "loss"] = number(self.loss)
+        return Summary(f"{headline}.", facts)
 
     def call(self) -> str:
         return f"{self.sweep.call()}[{self.index}]"
