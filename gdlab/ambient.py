@@ -39,7 +39,7 @@ class Ambient(NamedTuple):
 
 def devices() -> list[Any]:
     """Those that the caller allows. Under a mesh there is one place to work: the whole mesh."""
-    chosen = jax.config.jax_default_device
+    chosen = jax.default_device.value
     if chosen is not None:
         return jax.local_devices(backend=chosen)[:1] if isinstance(chosen, str) else [chosen]
     return jax.local_devices()[: 1 if has_mesh() else None]

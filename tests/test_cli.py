@@ -167,6 +167,11 @@ def test_a_schedule_spans_the_budget(result, shape, factors):
     assert_allclose(-np.diff(found["path"]), 2 * np.array(factors))
 
 
+def test_a_schedule_is_named(gdlab):
+    printed = gdlab("minimize parabola --lr 0.5 --schedule cosine").out
+    assert "gradient descent (lr=0.5, cosine decay)" in printed
+
+
 def test_a_schedule_counts_the_steps_in_epochs(result):
     line = "sweep revenue --lr 0.001,0.002 --batch-size 4 --schedule linear --target-loss 1e3"
     assert result(f"{line} --epochs 2")["x"] == result(f"{line} --steps 6")["x"]

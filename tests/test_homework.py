@@ -31,6 +31,7 @@ GRADIENTS = [
     (REVENUE, lambda X, y, w: 2 * X.T @ (X @ w - y) / len(y)),
     (REVENUE, lambda y, tx, w, penalty=0: 2 * tx.T @ (tx @ w - y) / len(y) + penalty),
     (REVENUE, lambda x, A, b: 2 * A.T @ (A @ x - b) / len(b)),
+    (gd.formula("4x - x^2", x0=0, maximize=True), lambda x: 4 - 2 * x),
     (REVENUE, by_columns),
     (REVENUE, lambda m, b, xs, ys: by_columns(xs, ys, b, m)[::-1]),
     (REVENUE, lambda x, y, w, bias: by_columns(x, y, bias, w)[::-1]),
@@ -90,6 +91,14 @@ def test_the_digits_are_counted_and_a_small_slip_is_no_finite_difference():
     assert forward.ok and "to about 5 digits" in forward.message
     slip = gd.check_gradient("sin(pi x)", lambda x: 3.1416 * np.cos(3.1416 * x))
     assert not slip.ok and "digits" in slip.message
+
+
+@pytest.mark.parametrize("loss", [REVENUE, lambda x, y: np.exp(x) * y])
+def test_a_numerical_gradient_is_given_the_loss(loss):
+    def numerical(f, x, h=1e-5):
+        return [(f(x + move) - f(x)) / h for move in h * np.eye(len(x))]
+
+    assert gd.check_gradient(loss, numerical).ok
 
 
 def adam_step(x, grad, m, v, t, lr=0.001, beta1=0.9, beta2=0.999, eps=1e-8):

@@ -12,7 +12,7 @@ from gdlab.cli.options import Command, Homework, Source
 from gdlab.cli.points import only_point
 from gdlab.errors import InputError
 from gdlab.verbs.checks.homework import RATE, rule_named
-from gdlab.verbs.checks.signatures import argument_names
+from gdlab.verbs.checks.signatures import argument_names, takes_the_loss
 from gdlab.verbs.result import Result
 
 DEFINITION = re.compile(r"^(?:def +|class +|(?=\w+ *= *lambda))([^\W_]\w*)", re.MULTILINE)
@@ -106,6 +106,8 @@ def _loss_for(gradient: str, contents: dict[str, Any], file: str) -> Any:
     losses = [name for name in defined if name == GRADIENT.sub("", gradient)]
     losses = losses or ["problem"] * isinstance(contents.get("problem"), gd.Problem)
     losses = losses or [name for name in defined if LOSS.fullmatch(name)]
+    if takes_the_loss(contents[gradient]):  # It must suit any.
+        return gd.problems.himmelblau()
     if len(losses) > 1:
         own = argument_names(contents[gradient], 0)
         losses = [name for name in losses if argument_names(contents[name], 0) == own]

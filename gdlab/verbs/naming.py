@@ -8,6 +8,7 @@ import pandas as pd
 
 from gdlab.execute import Job
 from gdlab.optimizers import SGD
+from gdlab.optimizers.schedules import Decay
 from gdlab.problems import Problem
 from gdlab.summary import Summary, number
 
@@ -44,6 +45,8 @@ def method(job: Job) -> str:
 
 def label(text: str, job: Job) -> str:
     """Any label that gdlab has made for the job's optimizer, as it is shown."""
+    if isinstance(decay := job.optimizer.lr_scale, Decay):
+        text = text.replace("lr_scale=<schedule>", f"{decay.shape} decay")
     if type(job.optimizer) is not SGD or job.is_noisy:
         return text
     name = "gradient ascent" if job.problem.maximize else "gradient descent"

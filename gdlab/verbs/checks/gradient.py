@@ -1,5 +1,6 @@
 """Compare a gradient written by hand with the true one."""
 
+import functools
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -79,6 +80,8 @@ def check_gradient(
         raise InputError("check_gradient takes a gd.Problem or a loss, then your gradient.")
     source = truth.of(problem, at)
     problem = source.problem
+    if signatures.takes_the_loss(gradient):
+        gradient = functools.partial(gradient, source.of_parameters)
     around = _around(problem.flat_starts([0])[0]) if at is None else [problem.layout.flatten(at)]
     points = np.array(around, problem.layout.dtype)
     with np.errstate(all="ignore"):

@@ -113,7 +113,9 @@ class Homework:
     def with_settings(self, settings: dict[str, Any]) -> Self:
         """With these for the arguments that mean the same, unless the user has bound them."""
         free = [name for name in self._parameters if name not in getattr(self.rule, "keywords", {})]
-        given = {_own_name(name, free): v for name, v in settings.items() if isinstance(v, Real)}
+        given: dict[str, Any] = {
+            _own_name(name, free): v for name, v in settings.items() if isinstance(v, Real)
+        }
         if "betas" in free and "b1" in settings and "b2" in settings:
             given["betas"] = settings["b1"], settings["b2"]
         return dataclasses.replace(self, given={k: v for k, v in given.items() if k in free})
@@ -144,9 +146,9 @@ class Homework:
                     failures.append(error)
         if paths:
             return paths
-        error = max(failures, key=_line_reached)
-        kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
-        raise InputError(f"{self.name} fails. {kind}{error}") from error
+        fault = max(failures, key=_line_reached)
+        kind = "" if isinstance(fault, InputError) else f"{type(fault).__name__}: "
+        raise InputError(f"{self.name} fails. {kind}{fault}") from fault
 
     @property
     def _is_class(self) -> bool:

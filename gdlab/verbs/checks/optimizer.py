@@ -89,11 +89,12 @@ def check_optimizer(mine: Any, reference: Any = None, steps: int = 100) -> Optim
             "differs": differs[step],
         }
     )
+    theirs = f"the reference {mine.name}" if mine.name == reference.name else reference.name
     if not differs.any():
-        message = f"{mine.name} agrees with {reference.name} for {count(len(yours), 'step')}."
+        message = f"{mine.name} agrees with {theirs} for {count(len(yours), 'step')}."
         return OptimizerCheck(message, None, table.iloc[:0])
     hint = _hint(table.set_index("probe"), step, mine, reference)
-    message = f"{mine.name} leaves {reference.name} at step {step}, counting from 0. {hint}"
+    message = f"{mine.name} leaves {theirs} at step {step}, counting from 0. {hint}"
     return OptimizerCheck(message, step, table)
 
 

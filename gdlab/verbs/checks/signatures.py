@@ -96,6 +96,12 @@ def argument_names(function: Callable[..., Any], arrays: int) -> list[str]:
     ]
 
 
+def takes_the_loss(function: Callable[..., Any]) -> bool:
+    """As a numerical gradient does, in `gradient(f, x)`."""
+    names = argument_names(function, 0)
+    return len(names) == 2 and bool(re.fullmatch("f|J|fn|func?|function|loss.*|cost.*", names[0]))
+
+
 def features_and_target(names: list[str]) -> list[str]:
     """Both, if the names say which they are."""
     found = [next(filter(kind.fullmatch, names), "") for kind in (FEATURES, TARGET)]
@@ -115,7 +121,7 @@ def _column_of_ones(problem: Problem) -> int | None:
     X = problem.data[0] if problem.data else None
     if not isinstance(X, np.ndarray) or X.shape[1:] != (problem.layout.size,):
         return None
-    return next(iter(np.flatnonzero((X == 1).all(axis=0))), None)
+    return next(iter(np.flatnonzero((X == 1).all(axis=0)).tolist()), None)
 
 
 def _splits(own: list[str], problem: Problem, ones: int | None) -> list[dict[str, np.ndarray]]:
@@ -126,7 +132,7 @@ def _splits(own: list[str], problem: Problem, ones: int | None) -> list[dict[str
         leaves = np.split(positions, layout.offsets[1:-1])
         ways.append(dict(zip(layout.paths, map(np.reshape, leaves, layout.shapes), strict=True)))
     if len(own) == layout.size:
-        ways.append({problem.label(i): i for i in positions})
+        ways.append({problem.label(i): i for i in range(layout.size)})
     if len(own) == 2 and ones is not None:
         ways.append({"weights": np.delete(positions, ones), "intercept": ones})
     return [_matched(own, way, ones) for way in ways]
@@ -137,7 +143,7 @@ def _matched(own: list[str], parts: dict[str, Any], ones: int | None) -> dict[st
     named = {name: name for name in own if name in parts}
     for key, positions in parts.items():
         free = [name for name in own if name not in named and BIAS.fullmatch(name)]
-        if free and key not in named.values() and np.array_equal(positions, ones):
+        if free and key not in named.values() and np.ravel(positions).tolist() == [ones]:
             named[free[0]] = key
     rest = iter([key for key in parts if key not in named.values()])
     return {name: parts[named[name] if name in named else next(rest)] for name in own}

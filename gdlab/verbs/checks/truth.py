@@ -1,5 +1,6 @@
 """The true gradient: by autodiff of a problem, or by differences of a plain function."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -23,7 +24,11 @@ class Truth:
 
     name: str
     problem: Problem
+    loss: Callable[[np.ndarray], Any]  # At a point's coordinates.
     at: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+    def of_parameters(self, params: Any) -> float:
+        return np.asarray(self.loss(self.problem.layout.flatten(params)), float).item()
 
 
 def of(loss: Any, at: Any) -> Truth:
@@ -31,7 +36,13 @@ def of(loss: Any, at: Any) -> Truth:
         loss = formula(loss, 0)
     if isinstance(loss, Problem):
         objective = Objective.of(loss.frozen(loss.layout.dtype), loss.data)
-        return Truth("autodiff", loss, lambda points: _by_autodiff(objective, points))
+        sign = loss.sign  # A gradient is written for the function itself, even one to maximise.
+        return Truth(
+            "autodiff",
+            loss,
+            jax.jit(lambda x: sign * objective(x)),
+            lambda points: _by_autodiff(objective, sign, points),
+        )
     if not callable(loss):
         raise InputError("check_gradient takes a gd.Problem or a loss, then your gradient.")
     failures = []
@@ -43,7 +54,9 @@ def of(loss: Any, at: Any) -> Truth:
             except Exception as error:
                 failures.append(f"{type(error).__name__}: {error}")
             else:
-                return Truth("differences", problem, lambda x: _by_differences(reading, x))  # noqa: B023
+                return Truth(
+                    "differences", problem, reading, functools.partial(_by_differences, reading)
+                )
     raise InputError(f"Your loss fails, or gives no single number. {failures[0]}")
 
 
@@ -63,7 +76,9 @@ def _stand_ins(loss: Callable[..., Any], at: Any) -> list[Problem]:
     return [Problem(loss, start, (X, np.arange(20.0) % 2))]  # Targets that suit a classifier too.
 
 
-def _by_autodiff(objective: Objective, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _by_autodiff(
+    objective: Objective, sign: int, points: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     eps = np.finfo(points.dtype).eps
     with precision(points.dtype):
         losses, true = map(np.asarray, _evaluate(objective, points))
@@ -71,7 +86,7 @@ def _by_autodiff(objective: Objective, points: np.ndarray) -> tuple[np.ndarray, 
     # Where the truth is exactly 0, another formula may leave a rounding error of the others' size.
     at_zero = np.where(true == 0, eps * np.abs(true).max(axis=1, keepdims=True), 0)
     true = np.where(np.isfinite(losses)[:, None], true, np.nan)
-    return true, 16 * (np.abs(nearby - true) + at_zero)
+    return sign * true, 16 * (np.abs(nearby - true) + at_zero)
 
 
 @jax.jit
