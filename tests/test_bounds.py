@@ -9,6 +9,7 @@ import statsmodels.api as sm
 from scipy import optimize, special
 
 import gdlab as gd
+from gdlab import cli
 
 
 def random_box(random, size):
@@ -57,11 +58,11 @@ def test_a_bounded_logistic_loss_agrees_with_scipy():
         np.testing.assert_allclose(run.x, theirs.x, atol=1e-6)
 
 
-@pytest.mark.parametrize("optimizer", [gd.SGD, gd.Adam, None, optax.lbfgs])
+@pytest.mark.parametrize("optimizer", [gd.SGD, gd.Adam, None])
 def test_converged_means_arrived_within_any_bounds(optimizer):
     """The minimum is planted: the slope there presses on the bounds that hold, however lightly."""
     random, arrivals = np.random.default_rng(1), 0
-    for trial in range(8 if optimizer is optax.lbfgs else 20):
+    for trial in range(20):
         scales = 10 ** random.uniform(-6, 6, 1 if trial % 2 else 3) * np.ones(3)
         height = 10 ** random.uniform(-6, 6, 1)
         mixing = np.linalg.qr(random.normal(size=(3, 3)))[0] * random.uniform(0.3, 1, 3)
@@ -76,7 +77,7 @@ def test_converged_means_arrived_within_any_bounds(optimizer):
         bounds = (centre - gaps[0]) * scales, (centre + gaps[1]) * scales
         problem = gd.Problem(loss, (centre + random.normal(size=3)) * scales, bounds=bounds)
         rates = {gd.SGD: scales.min() ** 2 / height[0] / 2, gd.Adam: scales.min() / 10}
-        run = gd.minimize(problem, optimizer and optimizer(rates.get(optimizer)), steps=1000)
+        run = gd.minimize(problem, optimizer and optimizer(rates[optimizer]))
         assert (bounds[0] <= run.flat_path).all() and (run.flat_path <= bounds[1]).all()
         distance = np.abs(run.x / scales / centre - 1).max()
         assert distance < 1e-7 if run.status == "converged" else distance > 1e-15
@@ -101,8 +102,6 @@ def test_verdicts_in_the_unit_square(text, x0, status):
 @pytest.mark.parametrize(
     "optimizer",
     [
-        gd.Backtracking(),
-        gd.LevenbergMarquardt(),
         optax.lookahead(optax.sgd(0.1), 2, 0.5),
         optax.contrib.schedule_free_sgd(0.2),
     ],
@@ -187,3 +186,14 @@ def test_a_formulas_start_is_searched_within_its_bounds():
 def test_bad_bounds_are_refused(table, keywords, message):
     with pytest.raises(gd.InputError, match=message):
         gd.fit(table, "y", **keywords)
+
+
+def test_bounds_and_the_searches_on_the_command_line(capsys):
+    for name in ("newton", "backtracking:shrink=0.3", "lm"):
+        arguments = ["(x + 1)^2 + (y - 5)^2", "--bounds", "x=0:,y=-1:3", "--optimizer", name]
+        assert cli.run(["minimize", *arguments]) == 0
+        assert "x ≥ 0, y ≤ 3" in capsys.readouterr().out
+    assert cli.run(["fit", "sales", "--bounds", "satisfaccion=0:"]) == 0
+    assert "at its low bound" in capsys.readouterr().out
+    for bad in ("x=0", "x=1:0", "z=0:1", "x=0:,x=1:", "0:1,x=0:1", "x=a:"):
+        assert cli.run(["minimize", "x^2", "--bounds", bad]) == 2

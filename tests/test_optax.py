@@ -83,8 +83,9 @@ def test_every_factory_steps_as_in_a_plain_loop(name):
     factory, loop = FACTORIES[name], LOOPS.get(name, {})
     keywords = {} if name == "polyak_sgd" else {"learning_rate": 0.05}
     keywords |= {"key": 0} if name == "noisy_sgd" else {}
-    run = gd.unroll(PROBLEM, gd.from_optax(factory, **keywords), steps=3)
-    expected = plain_loop(factory(**keywords), [np.arange(24)] * 3, **loop)
+    with jax.disable_jit():  # Three steps take less time than compiling them.
+        run = gd.unroll(PROBLEM, gd.from_optax(factory, **keywords), steps=3)
+        expected = plain_loop(factory(**keywords), [np.arange(24)] * 3, **loop)
     np.testing.assert_allclose(run.x["w"], expected["w"], rtol=1e-7)
 
 
@@ -239,17 +240,25 @@ def test_a_chain_gets_the_edge_of_its_own_settings():
 
 def test_a_diffrax_solve_runs_with_its_default_adjoint():
     diffrax = pytest.importorskip("diffrax")
-    times = np.linspace(0.25, 1, 4)
 
     def misfit(rate):
-        term, saved = diffrax.ODETerm(lambda t, y, k: -k * y), diffrax.SaveAt(ts=times)
-        solved = diffrax.diffeqsolve(
-            term, diffrax.Heun(), 0, 1, 0.05, 1.0, rate, saveat=saved, max_steps=24
-        )
-        return jnp.sum((solved.ys - np.exp(-0.7 * times)) ** 2)
+        """Two of Euler's steps multiply y by (1 - rate / 2)²."""
+        term = diffrax.ODETerm(lambda t, y, k: -k * y)
+        solved = diffrax.diffeqsolve(term, diffrax.Euler(), 0, 1, 0.5, 1.0, rate, max_steps=2)
+        return (solved.ys[0] - 0.25) ** 2
 
-    problem = gd.Problem(misfit, 0.2)
+    run = gd.minimize(gd.Problem(misfit, 0.2), gd.SGD(1.5))
+    assert run.status == "converged" and run.x == pytest.approx(1)
+
+
+def test_a_gradient_with_no_derivative_gets_its_curvature_from_differences():
+    def slope(x, weight):
+        """JAX has no reverse mode for such a loop."""
+        return (weight * jax.lax.while_loop(jnp.isnan, lambda _: jnp.sinh(x), x * jnp.nan),)
+
+    cosh = jax.custom_vjp(lambda x: jnp.cosh(x))
+    cosh.defvjp(lambda x: (jnp.cosh(x), x), slope)
+    problem = gd.Problem(lambda x: 3 * cosh(x - 2), 0.0)
     run = gd.minimize(problem)
-    assert run.status == "converged" and run.x == pytest.approx(0.7, rel=1e-3)
-    curvature = 2 * np.sum((times * np.exp(-0.7 * times)) ** 2)
-    assert gd.explain(problem, at=run).max_lr == pytest.approx(2 / curvature, rel=1e-2)
+    assert run.status == "converged" and run.x == pytest.approx(2)
+    assert gd.explain(problem, at=run).max_lr == pytest.approx(2 / 3)

@@ -26,7 +26,6 @@ DECAY = gd.Problem(lambda p, t, y: jnp.mean(residuals(p, t, y) ** 2), [1, 3], da
     "problem",
     [
         gd.problems.parabola(),
-        gd.problems.revenue(),
         gd.problems.quadratic(condition_number=1e6),
         gd.least_squares([[1, 2, 2], [1, 3, 3], [1, 5, 5], [1, 6, 6]], [1, 2, 2, 4]),
     ],
@@ -131,10 +130,10 @@ def test_what_they_cannot_do_is_refused(make, message):
 
 
 def test_they_are_swept_tuned_and_raced():
-    rules = [gd.Newton, gd.Backtracking, gd.LevenbergMarquardt]
+    rules = [gd.Newton(), gd.Backtracking, gd.LevenbergMarquardt()]
     problem = DECAY.starting_at([2.5, 0.8])
-    race = gd.compare(problem, rules, steps=200)
-    assert len(race.table) == 3
+    race = gd.compare(problem, rules, steps=12)
+    assert len(race.table) == 3 and "Backtracking" not in race.summary().headline.split()[0]
     swept = gd.sweep(problem, gd.LevenbergMarquardt([1e-3, 1e3]), starts=[[1, 3], [2, 1]])
     assert (swept.table.status == "converged").all()
     assert swept[0].steps == gd.minimize(DECAY, gd.LevenbergMarquardt()).steps

@@ -61,14 +61,13 @@ function overlay(type, place) {
 }
 
 // A veil over each strip that a run may not enter.
-function veils() {
-  return data.outOfBounds.map(([index, from, to]) => {
-    const [along, across] = index ? "yx" : "xy";
+function veils(ranges) {
+  return data.outOfBounds.map(([index, ...ends]) => {
+    const [[left, right], [bottom, top]] = ranges.with(index, ends);
     return {
-      type: "rect", [`${along}0`]: from, [`${along}1`]: to,
-      [`${across}ref`]: `${across} domain`, [`${across}0`]: 0, [`${across}1`]: 1,
-      fillcolor: "rgba(245, 245, 245, 0.6)", line: { color: "#8a97a5", width: 1 },
-      label: { text: "out of bounds", textangle: index ? 0 : -90, font: { color: "#56626e" } },
+      x: [left, right, right, left, left], y: [bottom, bottom, top, top, bottom], mode: "lines",
+      fill: "toself", fillpattern: { shape: "/", fgcolor: "#aab4bf", bgcolor: "rgba(255, 255, 255, 0.6)" },
+      line: { color: "#8a97a5", width: 1 }, name: "out of bounds", hoveron: "fills", hoverinfo: "name",
     };
   });
 }
@@ -79,8 +78,8 @@ function curve() {
   const near = (value) => (Math.abs(value - range[0]) < 1e6 * (range[1] - range[0]) ? value : null);
   const loss = { x, y: data.heights.map(near), mode: "lines", line: { color: "#777" }, hoverinfo: "x+y" };
   return [
-    [loss, ...overlay("scatter", (each) => ({ x: each.path[0], y: each.loss.map(near) }))],
-    { xaxis: axis(data.labels[0], { range: span(x) }), yaxis: axis("loss", { range: [...range] }), shapes: veils() },
+    [loss, ...veils([span(x), range]), ...overlay("scatter", (each) => ({ x: each.path[0], y: each.loss.map(near) }))],
+    { xaxis: axis(data.labels[0], { range: span(x) }), yaxis: axis("loss", { range: [...range] }) },
   ];
 }
 
@@ -93,11 +92,10 @@ function contours() {
   };
   const scaleanchor = data.isTrue ? "x" : undefined, constrain = "domain";
   return [
-    [ground, ...overlay("scatter", ({ path }) => ({ x: path[0], y: path[1] }))],
+    [ground, ...veils([span(x), span(y)]), ...overlay("scatter", ({ path }) => ({ x: path[0], y: path[1] }))],
     {
       xaxis: axis(data.labels[0], { range: span(x), constrain }),
       yaxis: axis(data.labels[1], { range: span(y), constrain, scaleanchor }),
-      shapes: veils(),
     },
   ];
 }
