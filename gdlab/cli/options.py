@@ -47,6 +47,7 @@ class Source:
         Texts,
         option("Options", "A=LOW:HIGH", "Keep parameters in ranges: a=0:,b=-1:1, or 0:1 for all"),
     ] = None
+    maximize: Annotated[bool, option("Options", " ", "Go uphill", "--maximize")] = False
 
 
 @dataclass(frozen=True)
@@ -178,6 +179,18 @@ class Curvature:
 
 
 @dataclass(frozen=True)
+class Homework:
+    """What `check` takes for a gradient or an optimizer that was written by hand."""
+
+    gradient: Annotated[
+        Text, option("Homework", "FILE:NAME", "Check this function as the gradient of SOURCE")
+    ] = None
+    reference: Annotated[
+        Text, option("Homework", "NAME", "What file.py:name should equal. Default: its namesake")
+    ] = None
+
+
+@dataclass(frozen=True)
 class Output:
     """Where the result goes."""
 
@@ -267,6 +280,7 @@ GROUPS = (
     Steps,
     New,
     Curvature,
+    Homework,
     Output,
     Saving,
 )
