@@ -34,7 +34,6 @@ class Adaptive:
     beta: float
     sharpness: float  # The top eigenvalue of the preconditioned Hessian.
     max_lr: float
-    is_assumed: bool
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -151,8 +150,6 @@ class Explanation(Result):
                 f"The edge of {self.adaptive.method} comes from the Hessian divided by the run's "
                 "own scales for the gradient. It is local: it moves as they adapt."
             )
-            if self.adaptive.is_assumed:
-                notes.append("It takes the chain to have Optax's default settings for that rule.")
         if self.sampled_rows:
             notes.append(
                 f"The curvature is measured on a fixed sample of {self.sampled_rows:,} rows."
@@ -266,4 +263,4 @@ def _adaptive(run: Any, parts: list[Objective], x: np.ndarray) -> Adaptive | Non
     top = _spectrum(parts, x, rule.diagonal).top
     if np.isnan(top):
         return None
-    return Adaptive(rule.method, rule.inertia, top, rule.edge(top), rule.is_assumed)
+    return Adaptive(rule.method, rule.inertia, top, rule.edge(top))

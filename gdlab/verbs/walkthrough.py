@@ -1,5 +1,7 @@
 """A run's first steps, laid out as in a textbook."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 
@@ -23,7 +25,7 @@ def table(job: Job, steps: int) -> pd.DataFrame:
     x, state, model_state, rows = job.x0, None, None, []
     for step in range(steps + 1):
         taken = take_step(job, x, state, step, model_state)
-        row = {"step": step, **_columns(job, "", x), "loss": taken.loss}
+        row: dict[str, object] = {"step": step, **_columns(job, "", x), "loss": taken.loss}
         row |= _columns(job, "gradient", taken.gradient)
         if step == steps:
             rows.append(row)
@@ -51,7 +53,7 @@ def _workings(job: Job, x: np.ndarray, taken: Step, step: int) -> list[dict[str,
         ]
     if isinstance(rule, Newton) and len(x) <= MOST_PARAMETERS_FOR_HESSIAN and not job.is_noisy:
         hessian, label = curvature.hessian(job.objective, x), job.problem.label
-        for i, j in zip(*np.triu_indices(len(x)), strict=True):
+        for i, j in itertools.combinations_with_replacement(range(len(x)), 2):
             shown[f"hessian {label(i)},{label(j)}" if len(x) > 1 else "hessian"] = hessian[i, j]
     for name, vector in state_vectors(taken.state, job.problem.layout).items():
         shown |= _columns(job, name, vector)
@@ -63,7 +65,7 @@ def _trials(
 ) -> list[dict[str, object]]:
     with precision(job.dtype):
         first, gradient = float(rule.at_step(step).lr), np.asarray(rule.clipped(taken.gradient))
-    count, trials = int(taken.state["trials"]), []
+    count, trials = int(taken.state["trials"]), list[dict[str, object]]()
     for rate in first * float(rule.shrink) ** np.arange(count):
         point = np.clip(x - rate * gradient, *job.problem.bounds or (None, None)).astype(x.dtype)
         trials.append({
