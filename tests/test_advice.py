@@ -8,7 +8,7 @@ import optax
 import pytest
 
 import gdlab as gd
-from gdlab import cli, execute
+from gdlab import cli, curvature, execute
 from gdlab.core.arrays import count_rows
 from gdlab.verbs import clock, effort, sampling
 from gdlab.verbs.compare import race as racing
@@ -163,13 +163,20 @@ def test_no_answer_passes_over_all_of_many_rows(monkeypatch):
     assert tuning.best.loss == pytest.approx(np.mean((X @ tuning.best.x - Y) ** 2))
 
 
+def test_a_dead_or_slow_network_is_not_checked_on_all_its_rows(monkeypatch):
+    monkeypatch.setattr(execute.job, "SAMPLE_WORK", 0)
+    monkeypatch.setattr(curvature, "Verifier", None)
+    network = gd.mlp(np.tile(X, (50, 1)), np.tile(Y, 50), hidden=(400,))
+    runs = gd.sweep(network, gd.SGD([0, 1e-12]), steps=5, batch_size=4)
+    assert list(runs.table.status) == ["unfinished"] * 2
+
+
 def test_the_sampled_top_eigenvalue_is_near_the_full_one(monkeypatch):
     rows = RANDOM.normal(size=(6000, 20))
     network = gd.mlp(rows, np.sin(rows[:, 0]) + rows[:, 1] * rows[:, 2], hidden=(80,))
     run = gd.minimize(network, gd.Adam(0.01), steps=200, batch_size=32)
     full = gd.explain(network, at=run)
     monkeypatch.setattr(sampling, "CHEAP_WORK", 1)
-    monkeypatch.setattr(sampling, "COSTLY_WORK", 1)
     sampled = gd.explain(network, at=run)
     assert (full.sampled_rows, sampled.sampled_rows) == (None, 1024)
     assert sampled.max_lr == pytest.approx(full.max_lr, rel=0.1)

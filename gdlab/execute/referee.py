@@ -127,10 +127,7 @@ class Referee:
         # One small step says little with noise, and a check of a large network is costly.
         is_slow = ~((motion.drift if is_noisy else motion.move) > near)
         is_level = np.abs(rise) <= 4 * limits.eps * np.abs(runs.loss)
-        is_flat = runs.grad_norm <= near * runs.first_grad_norm
-        if self.job.sample is not self.job.score and runs.x.shape[1] > MOST_DENSE_IF_CHEAP:
-            is_slow = is_level = is_flat  # A mere low rate is not worth many passes over all rows.
-        asked = np.flatnonzero(is_slow | is_level | is_flat)
+        asked = np.flatnonzero(is_slow | is_level | (runs.grad_norm <= near * runs.first_grad_norm))
         if len(asked) and self._can_verify:
             verdicts = self._verify(runs.x[asked], places[asked])
             is_trap = (verdicts.shape == Shape.SADDLE) | (verdicts.shape == Shape.PLATEAU)
@@ -185,8 +182,15 @@ class Referee:
 
     @property
     def _can_verify(self) -> bool:
-        """A minimum on a sample is none, and the steps do not descend a score that has a state."""
-        return not (self.job.problem.stream or self.job.problem.state_arrays)
+        """A minimum on a sample is none, and the steps do not descend a score that has a state.
+
+        For a large model on many rows, the check would cost many times what its batches did.
+        """
+        job, problem = self.job, self.job.problem
+        is_large = problem.layout.size > MOST_DENSE_IF_CHEAP and not problem.quadratic
+        return not (
+            problem.stream or problem.state_arrays or (is_large and job.sample is not job.score)
+        )
 
     def _verify(self, x: np.ndarray, places: np.ndarray) -> curvature.Verdicts:
         x0, limits = self.x0[places], self.limits

@@ -20,7 +20,7 @@ from gdlab.verbs import naming
 from gdlab.verbs.calling import checked_problem, verb
 from gdlab.verbs.calls import call
 from gdlab.verbs.result import Result
-from gdlab.verbs.sampling import COSTLY_WORK, parts_of
+from gdlab.verbs.sampling import CHEAP_WORK, parts_of
 
 ACCURACY = 1e-6  # The table's steps shrink the distance to the minimum by this factor.
 MOST_EIGENVALUES_SHOWN = 6
@@ -223,8 +223,7 @@ def _job(problem: Problem, run: Any) -> Job:
 def _spectrum(
     parts: list[Objective], x: np.ndarray, preconditioner: np.ndarray | None = None
 ) -> curvature.Spectrum:
-    is_costly = sum(part.work for part in parts) > COSTLY_WORK
-    if is_costly or len(parts) > 1:
+    if len(parts) > 1 or parts[0].work > CHEAP_WORK:
         return spectrum_of_parts(parts, x, preconditioner)
     return curvature.spectrum(parts[0], x, preconditioner)
 

@@ -6,13 +6,13 @@ import numpy as np
 
 from gdlab.core.arrays import count_rows
 from gdlab.core.objective import Objective
+from gdlab.curvature.spectra import MOST_DENSE
 from gdlab.errors import InputError
 from gdlab.execute import Job
 from gdlab.execute.score import losses
 
-CHEAP_WORK = 2.5e7  # Numbers computed for one loss, up to which no row is left out.
+CHEAP_WORK = 1e7  # Numbers computed for one loss, up to which no row is left out.
 FEWEST_ROWS, PARTS = 1024, 8
-COSTLY_WORK = 5e7  # From here, most products are taken on one part of the rows.
 ROWS_TO_TEST = 4
 
 
@@ -26,10 +26,10 @@ def parts_of(job: Job, x: np.ndarray) -> list[Objective]:
     wanted = max(FEWEST_ROWS, CHEAP_WORK / row_work)
     if in_memory < wanted:
         return [whole]
-    parts = PARTS if wanted * row_work > COSTLY_WORK else 1
+    parts = PARTS if len(x) > MOST_DENSE else 1  # A small Hessian is formed whole.
     batch = job.batch_sizes[0] if job.has_batches and not job.problem.rowwise else 1
     size = batch * max(1, round(wanted / parts / batch))
-    parts = max(1, min(round(wanted / size), in_memory // size))
+    parts = max(1, min(parts, in_memory // size))
     chosen = np.random.default_rng(0).choice(in_memory, (parts, size), replace=False)
     try:
         if not (job.has_batches or job.problem.rowwise or _is_a_mean(job, chosen[0], x)):

@@ -21,6 +21,7 @@ from gdlab.verbs.fit.preparation import split
 HELD_OUT_SHARE, FEWEST_HELD_OUT, MOST_HELD_OUT = 0.2, 10, 5000
 RAY_DISTANCES = 4.0 ** np.arange(16)  # In units of the way that a run has come.
 MOST_AXES_FOLLOWED = 8
+LONGEST_NAME = 60
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,9 +77,16 @@ class Scores:
             accuracy**1.5 * (np.abs(score) + fall),
             8 * eps * np.abs(score),
         )
+        is_noise = (score >= 0) & (score < rounding_floor(fall, dtype))
+        slack = np.where(is_noise, np.maximum(slack, score), slack)
         rising = np.sort(self.score, axis=0).T
         reach = (self.score - slack - error).T
         return np.column_stack([v[v.searchsorted(r)] for v, r in zip(rising, reach, strict=True)])
+
+
+def rounding_floor(fall: np.ndarray, dtype: Any) -> np.ndarray:
+    """A sum of squares that has fallen by this much is only rounding below here."""
+    return fall * float(np.finfo(dtype).eps) ** 2
 
 
 def metrics_of(outcome: Outcome, settings: int = 1) -> dict[str, np.ndarray]:
@@ -139,6 +147,12 @@ def sampling_error(job: Job, score: np.ndarray, first_loss: np.ndarray) -> np.nd
     # Where every row is classed rightly, the log loss only measures confidence.
     one_row = np.log(len(classes)) / rows if classes else 0
     return np.where(np.isfinite(error), error + one_row, 0)
+
+
+def name_of(problem: Problem) -> str:
+    """Short enough for a verdict of one line, which a formula may not be."""
+    name = problem.name
+    return name if len(name) <= LONGEST_NAME else name[: LONGEST_NAME - 3] + "..."
 
 
 def rows_judged(outcome: Outcome) -> str | None:

@@ -20,6 +20,7 @@ from gdlab.verbs.scores import (
     is_random,
     measure_of,
     metrics_of,
+    name_of,
     rows_judged,
     sampling_error,
     with_metrics,
@@ -91,13 +92,13 @@ class Comparison(Result):
         heading, feat = FIGURES[str(self.decided_by)]
         if len(self.winners) == len(self.table):
             why = f": these runs cannot tell them apart by {heading}" if others else ""
-            return f"{who} on {self.problem.name}{why}."
+            return f"{who} on {name_of(self.problem)}{why}."
         rows = self._standings()
         values = self._deciding_values().loc[rows.index[[0, len(self.winners)]]]
         ours, theirs = _shown(str(self.decided_by), values, 3)
         rival = self._name(rows.optimizer.iloc[len(self.winners)])
         against = f", against {theirs} for {rival}" if theirs != "-" else ""
-        return f"{who} on {self.problem.name}, with {feat}: {ours}{against}."
+        return f"{who} on {name_of(self.problem)}, with {feat}: {ours}{against}."
 
     @functools.cached_property
     def leaders(self) -> pd.DataFrame:

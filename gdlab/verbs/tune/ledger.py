@@ -9,7 +9,15 @@ import pandas as pd
 
 from gdlab.execute import Job
 from gdlab.problems.models import Model
-from gdlab.verbs.scores import Scores, is_random, mean, measure_of, sampling_error, with_metrics
+from gdlab.verbs.scores import (
+    Scores,
+    is_random,
+    mean,
+    measure_of,
+    rounding_floor,
+    sampling_error,
+    with_metrics,
+)
 from gdlab.verbs.tune.space import Space
 
 # A setting is nearly as good as the best with this share of its fall in loss, on a log scale ...
@@ -125,7 +133,8 @@ class Ledger:
             return int(close[0])
         for key in (~arrives, oddness, np.where(arrives, self.steps, 0)):
             close = close[key[close] == key[close].min()]
-        if not (self.space.rate and self.error):
+        floor = rounding_floor(mean(self.scores.first_loss)[close[0]], self.job.dtype)
+        if not (self.space.rate and (self.error or 0 <= self.level[close[0]] < floor)):
             return int(close[0])
         close = close[self.level[close] <= self.level[close].min() + self.error]
         rates = self.points[close, 0]

@@ -10,7 +10,7 @@ from gdlab.summary import Summary, count, number
 from gdlab.verbs import naming
 from gdlab.verbs.result import Result
 from gdlab.verbs.run import Run
-from gdlab.verbs.scores import falls_for_ever, mean
+from gdlab.verbs.scores import falls_for_ever, mean, name_of
 from gdlab.verbs.tune.courses import Learned, Shape
 from gdlab.verbs.tune.scheduling import leader
 from gdlab.verbs.tune.search import FULL, SCOUTING, SHORT, Search
@@ -120,10 +120,10 @@ class Tuning(Result):
         plain = self._optimizer.replace(lr_scale=None) if self._is_scheduled else self._optimizer
         method = naming.method(dataclasses.replace(self._ledger.job, optimizer=plain))
         if self._is_scheduled:
-            return f"Best for {self.problem.name}: {method}; schedule: {self._search.course}"
+            return f"Best for {name_of(self.problem)}: {method}; schedule: {self._search.course}"
         if not self._search.space.ranges:
             return f"{method} has nothing to tune, so it ran as it is."
-        return f"Best for {self.problem.name}: {method}"
+        return f"Best for {name_of(self.problem)}: {method}"
 
     def summary(self) -> Summary:
         search, top = self._search, self.table.iloc[0]
