@@ -50,6 +50,7 @@ def test_newton_jumps_to_a_saddle_unless_it_is_damped():
     plain, damped = gd.sweep(problem, gd.Newton(damping=[0, 3]))
     assert plain.status == "stalled" and plain.x == pytest.approx([0, 0])
     assert damped.status == "converged" and damped.x == pytest.approx([0, 1], abs=1e-9)
+    assert plain.diagnose().changes == {"damping": 3}
     assert plain.walkthrough(1)["hessian y,y"][0] == pytest.approx(-1.94)
 
 

@@ -170,6 +170,7 @@ KINDS = {
     "optimizer": Kind(_with_rule, lambda k: OPTIMIZERS[k].__name__ if k != "lbfgs" else "L-BFGS"),
     "lr": _hyperparameter("lr", "lr {}"),
     "beta": _hyperparameter("beta", "beta {}"),
+    "damping": _hyperparameter("damping", "damping {}"),
     "weight_decay": _hyperparameter("weight_decay", "weight decay {}"),
     "lr_factor": _of_optimizer(lambda rule, by: rule.scaled(by), "the rate multiplied by {}"),
     "clip": _hyperparameter("clip", "gradients clipped to a length of {} (clip)"),

@@ -11,6 +11,7 @@ from gdlab.diagnosis.probes import Stage, probe
 from gdlab.diagnosis.remedies import nearby_starts
 from gdlab.diagnosis.unbounded import limit_along
 from gdlab.execute import Status
+from gdlab.optimizers import Newton
 from gdlab.problems.models import LinearModel
 from gdlab.summary import number
 
@@ -94,6 +95,11 @@ def saddle(case: Case) -> Finding | None:
         reason += ": the curvature is 0 too, and there are lower points close by."
     if any(limit_along(case, case.x, way) == -np.inf for way in (down, -down)):
         return Finding(Cause.SADDLE, f"{reason} That way it falls without bound.")
+    if isinstance(case.job.optimizer, Newton) and spectrum.lowest < 0:
+        reason += " Newton's method heads for any level point, unless damping outweighs that."
+        dampings = ({"damping": float(f"{-by * spectrum.lowest:.2g}")} for by in (1.5, 5, 50))
+        if fix := case.first_fix(dampings):
+            return Finding(Cause.SADDLE, reason, fix)
     fix = case.first_fix(nearby_starts(case, down if case.is_solvable else None))
     return Finding(Cause.SADDLE, reason, fix)
 

@@ -47,7 +47,8 @@ def gauss_newton(loss: Callable[[Array], Array], x: Array) -> Array:
 
         return _run(flat.jaxpr, [*flat.consts, x], rule)[0], residuals
 
-    nothing = [jnp.zeros_like(square.outvars[0].aval) for square in squares]
+    forms: list[Any] = [square.outvars[0].aval for square in squares]
+    nothing = [jnp.zeros(form.shape, form.dtype) for form in forms]
     weights, _ = jax.grad(with_residuals, has_aux=True)(nothing, x)
 
     def weighted(x: Array) -> Array:
@@ -86,7 +87,7 @@ def _outermost_squares(jaxpr: Jaxpr) -> list[JaxprEqn]:
         if _is_square(equation):
             inner = makers.get(operands[0])
             if inner and inner.primitive.name == "sqrt":  # A squared norm.
-                summed.update(inner.invars)
+                summed.update(those_varying(inner.invars))
             else:
                 squares.insert(0, equation)
         elif (

@@ -86,7 +86,7 @@ class Backtracking(Searching):
 class _Trial(NamedTuple):
     point: Array
     damping: Array  # For the next trial, or the next step.
-    count: Array
+    number: Array
     is_done: Array
 
 
@@ -129,7 +129,7 @@ class LevenbergMarquardt(Searching):
             point = here.level_point(curvature + last.damping * jnp.diag(diagonal))
             move = point - x
             predicted = here.gradient @ move + move @ curvature @ move / 2
-            rise, count = here.rise(point), last.count + 1
+            rise, count = here.rise(point), last.number + 1
             eased = last.damping * jnp.clip(1 - (2 * rise / predicted - 1) ** 3, 0.1, 2)
             raised = jnp.maximum(last.damping, jnp.finfo(x.dtype).eps ** 2) * 2 ** (1.0 * count)
             return _Trial(
@@ -144,8 +144,8 @@ class LevenbergMarquardt(Searching):
         return last.point, {
             "damping": jnp.where((last.point == x).all(), state["damping"], last.damping),
             "loss": here.loss,
-            "trials": last.count,
-            "evaluations": state["evaluations"] + x.size + last.count,
+            "trials": last.number,
+            "evaluations": state["evaluations"] + x.size + last.number,
         }
 
 

@@ -74,7 +74,7 @@ class Vicinity(NamedTuple):
             frees = (pull > 0) & (jnp.arange(x.size) == pull.argmax())
             return point, (is_held | meets) & ~frees, count + 1, (meets | frees).any()
 
-        first = x, self.blocks(-gradient), jnp.asarray(0), jnp.asarray(True)
+        first: tuple[Array, ...] = x, self.blocks(-gradient), jnp.asarray(0), jnp.asarray(True)
         return jax.lax.while_loop(lambda s: s[3] & (s[2] <= 3 * x.size), change_one, first)[0]
 
 

@@ -213,7 +213,7 @@ class FromOptax(Optimizer):
         if "own" not in state:
             return own, state
         if context.bounds:
-            low, high = map(jax.tree.structure(params).unflatten, context.bounds)
+            low, high = (jax.tree.unflatten(jax.tree.structure(params), b) for b in context.bounds)
             inner, own = optax_states.inside(inner, own, low, high)
         return optax_states.scored_point(inner, own), state | {"optax": inner, "own": own}
 

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gdlab.core.arrays import Rows, aligned_empty
+from gdlab.core.bounds import Bounds
 from gdlab.core.problem import Problem
 from gdlab.errors import InputError
 from gdlab.problems import exact
@@ -146,7 +147,7 @@ class LinearModel(Model):
         stretch[int(self.scaling.intercept) :] = changed.scaling.spread / self.scaling.spread
         if self.bounds:
             by_weight = stretch[self.free].repeat(self.layout.size // len(self.free))
-            changed.bounds = self.bounds._make(np.array(self.bounds) * by_weight)
+            changed.bounds = Bounds(*np.array(self.bounds) * by_weight)
         if not self.held.any():
             return changed
         held = self.held * stretch
@@ -201,7 +202,8 @@ class LeastSquares(LinearModel):
             return w
         key = np.array(self.bounds).tobytes()
         if key not in self._bounded_optima:
-            self._bounded_optima[key] = exact.solve_within(*self._with_penalty, *self.bounds)
+            X, y = self._with_penalty
+            self._bounded_optima[key] = exact.solve_within(X, y, *self.bounds)
         return self._bounded_optima[key]
 
     @functools.cached_property
