@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from gdlab.core.arrays import memory_size
+from gdlab.core.streams import DiskArrays
 from gdlab.errors import InputError
 from gdlab.execute import progress, remote, tiles
 from gdlab.execute.job import Job
@@ -21,6 +22,7 @@ from gdlab.execute.traced_job import TracedJob
 from gdlab.optimizers import FromOptax
 
 BYTES_BESIDE_X = 200  # For each run: its row of results, as arrays and as a table.
+BYTES_READ_UNASKED = 2**26
 POLL_SECONDS = 0.1
 
 
@@ -39,7 +41,17 @@ def run(job: Job, after: Outcome | None = None, *, history: bool | None = None) 
         if outcomes := vars(interrupt).pop("outcomes", None):
             vars(interrupt)["result"] = _joined(after, outcomes[0])
         raise
+    if _can_afford_all_rows_on_disk(outcome):
+        outcome.loss  # noqa: B018  It is read now, while the file is surely open.
     return _joined(after, outcome)
+
+
+def _can_afford_all_rows_on_disk(outcome: Outcome) -> bool:
+    job, stream = outcome.job, outcome.job.problem.stream
+    if not isinstance(stream, DiskArrays):
+        return False
+    is_small = job.size * stream.bytes <= BYTES_READ_UNASKED
+    return is_small or outcome.steps.min() * job.batch_sizes[0] >= 2 * stream.rows
 
 
 def run_together(
