@@ -168,7 +168,7 @@ def test_a_dead_or_slow_network_is_not_checked_on_all_its_rows(monkeypatch):
     monkeypatch.setattr(curvature, "Verifier", None)
     network = gd.mlp(np.tile(X, (50, 1)), np.tile(Y, 50), hidden=(400,))
     runs = gd.sweep(network, gd.SGD([0, 1e-12]), steps=5, batch_size=4)
-    assert list(runs.table.status) == ["unfinished"] * 2
+    assert list(runs.table.status) == ["stalled", "unfinished"]
 
 
 def test_the_sampled_top_eigenvalue_is_near_the_full_one(monkeypatch):

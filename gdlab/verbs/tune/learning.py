@@ -78,7 +78,7 @@ def _chebyshev(count: int, condition_number: float) -> np.ndarray:
     They are in Leja's order, each far from those before it, so that no error grows on the way.
     """
     waves = (1 + np.cos(np.pi * (np.arange(count) + 0.5) / count)) / 2
-    left, roots = list(1 / condition_number + waves), []
+    left, roots = list(1 / condition_number + waves), list[float]()
     for _ in range(count):
         roots.append(max(left, key=lambda root: root * np.abs(root - np.array(roots)).prod()))
         left.remove(roots[-1])
@@ -97,7 +97,7 @@ def _end_loss(job: Job, knots: np.ndarray) -> Callable[[jax.Array], jax.Array]:
             end = unroll(problem, rule, job.budget, start=problem.layout.unflatten(x0)).x
             return judge(problem.layout.flatten(end))
 
-        return jax.vmap(from_start)(job.start_table).mean()
+        return jax.vmap(from_start)(jnp.asarray(job.start_table)).mean()
 
     def end_loss(logs: jax.Array) -> jax.Array:
         loss = jax.vmap(mean_loss)(logs + JITTER[:, None].astype(job.dtype)).mean()

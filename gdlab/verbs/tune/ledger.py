@@ -132,7 +132,7 @@ class Ledger:
         if not np.isfinite(self.level[close[0]]):
             return int(close[0])
         for key in (~arrives, oddness, np.where(arrives, self.steps, 0)):
-            close = close[key[close] == key[close].min()]
+            close = close[np.take(key, close) == np.take(key, close).min()]
         floor = rounding_floor(mean(self.scores.first_loss)[close[0]], self.job.dtype)
         if not (self.space.rate and (self.error or 0 <= self.level[close[0]] < floor)):
             return int(close[0])

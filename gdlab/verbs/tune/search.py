@@ -258,8 +258,8 @@ class Search:
     def _try(self, points: np.ndarray, stage: str | None = None) -> None:
         stage, number = stage or self._stage, len(self.progress) + 1
         job, is_full = self._job(points, stage), stage != SHORT
-        done = (min(n / self.most_rounds, 1) for n in (self._rounds, self._rounds + is_full))
-        with execute.progress.part(*done, f"round {number}"):
+        low, high = (min(n / self.most_rounds, 1) for n in (self._rounds, self._rounds + is_full))
+        with execute.progress.part(low, high, f"round {number}"):
             is_first = not (self.ledgers or self._is_follower)
             outcome = (self.clock.run_what_fits if is_first else self.clock.run)(job)
         scores, earlier = Scores.of(outcome, len(points)), self.ledgers.get(stage)
