@@ -23,15 +23,22 @@ _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
     _LIBRARY_CALLS: "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION",
 }
+_HASTY_OPTIONS = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 
 
 def compiled(
-    function: Callable[..., Any], static: Hashable, device: Any, arguments: Any, whole: bool = False
+    function: Callable[..., Any],
+    static: Hashable,
+    device: Any,
+    arguments: Any,
+    whole: bool = False,
+    hasty: bool = False,
 ) -> Any:
     """`function(static, ...)`, compiled for arguments like these.
 
     A CPU runs each fused operation as a call of its own, which costs more than a tiny step does.
     `whole` asks for one function instead, as XLA makes unasked for the very smallest loops.
+    `hasty` is for code that takes far longer to optimise than to run.
     """
     leaves, structure = jax.tree.flatten(arguments)
     shapes = tuple((a.shape, a.dtype, is_sharded(a) and a.sharding) for a in leaves)
@@ -44,10 +51,10 @@ def compiled(
                 if not _NEEDS_RUNTIME.search(lowered.as_text()):
                     program = _compile(lowered, _CPU_OPTIONS | {_LIBRARY_CALLS: ""})
                     return lambda *arguments: program(*arguments)[0]
-            options = _CPU_OPTIONS if device.platform == "cpu" else {}
-            return _compile(plain.lower(*arguments), options)
+            options = _CPU_OPTIONS | (_HASTY_OPTIONS if hasty else {})
+            return _compile(plain.lower(*arguments), options if device.platform == "cpu" else {})
 
-    return once((function, static, device, structure, shapes, whole), build)
+    return once((function, static, device, structure, shapes, whole, hasty), build)
 
 
 def _compile(lowered: Any, options: dict[str, Any]) -> Any:

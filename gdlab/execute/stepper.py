@@ -52,7 +52,10 @@ class Stepper:
             self.feed = Feed(traced, own_batches, tiles.is_cpu(device))
         self.options = self._options(tiling)
         scores_beside_batches = traced.problem.objective and job.has_batches
-        self.is_whole = tiling.is_whole and not (scores_beside_batches or traced.mesh)
+        self.is_hasty = traced.ends_at_once
+        self.is_whole = tiling.is_whole and not (
+            scores_beside_batches or traced.mesh or self.is_hasty
+        )
         self.steps_in_call = tiles.steps_in_first_call(traced.step_work * self.width)
         self._kernel: Callable[..., Any] | None = None
 
@@ -121,7 +124,7 @@ class Stepper:
             if self.traced.mesh:
                 arguments = sharding.placed(arguments, self.traced.mesh)
             self._kernel = self._kernel or compiled(
-                kernel.advance, self.options, self.device, arguments, self.is_whole
+                kernel.advance, self.options, self.device, arguments, self.is_whole, self.is_hasty
             )
             began = time.perf_counter()
             tile, recorded = self._kernel(*arguments)

@@ -13,6 +13,7 @@ from gdlab.core.layout import Layout
 NUMBERS_A_PARAMETER = 8  # What an optimizer adds to a step's footprint.
 NUMBERS_IN_ANY_STEP = 100  # What the loop itself costs.
 NUMBERS_WORTH_A_THREAD = 2 * 10**7
+NUMBERS_IN_HASTY_STEP = 2**18  # Unoptimised, such a step still takes about a millisecond.
 NUMBERS_WORTH_A_CALL = 1024  # On a CPU, each operation of a step is a call.
 WORTH_SENDING_ONCE = 2**16
 
