@@ -2,13 +2,13 @@
 
 import collections
 import concurrent.futures
+import contextlib
 import itertools
 import multiprocessing
 import os
 import signal
 import subprocess
 import sys
-import time
 import types
 
 import jax
@@ -34,20 +34,27 @@ def table(**how):
     return gd.sweep(line_problem(), optimizer, steps=300, tol=1e-9, **how).table
 
 
-@pytest.fixture(scope="module")
-def client():
+@contextlib.contextmanager
+def on_loopback(workers):
     distributed = pytest.importorskip("distributed")
     options = {
         "host": "127.0.0.1",
-        "dashboard_address": None,
+        "dashboard_address": "127.0.0.1:0",
         "scheduler_kwargs": {"dashboard": False},
     }
     with (
         # How long a worker goes on asking a dead one for the problem.
         pytest.importorskip("dask").config.set({"distributed.comm.timeouts.connect": "10s"}),
-        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        distributed.LocalCluster(n_workers=workers, threads_per_worker=1, **options) as cluster,
         distributed.Client(cluster) as client,
     ):
+        yield client
+        client.wait_for_workers(workers, timeout=120)  # Dask cannot close one that is restarting.
+
+
+@pytest.fixture(scope="module")
+def client():
+    with on_loopback(2) as client:
         yield client
 
 
@@ -95,20 +102,18 @@ def test_a_worker_that_is_killed_early_or_late_changes_nothing(client, monkeypat
         merge(*arguments)
 
     expected = verb(None)
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=120)
     monkeypatch.setattr(dispatch, "_merge", merge_or_kill)
     pd.testing.assert_frame_equal(verb(client), expected, rtol=1e-9)
     assert next(merged) > after
 
 
-def test_the_only_worker_may_be_killed_while_idle_and_restart(client):
-    client.cluster.scale(1)
-    while len(client.nthreads()) != 1:
-        time.sleep(0.05)
-    for verb in (swept, tuned):
-        verb(client)
-        kill_the_holder(client)
-        pd.testing.assert_frame_equal(verb(client), verb(None), rtol=1e-9)
+def test_the_only_worker_may_be_killed_while_idle_and_restart():
+    with on_loopback(1) as client:
+        for verb in (swept, tuned):
+            verb(client)
+            kill_the_holder(client)
+            pd.testing.assert_frame_equal(verb(client), verb(None), rtol=1e-9)
 
 
 @pytest.fixture(scope="module")
