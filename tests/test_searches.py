@@ -138,3 +138,9 @@ def test_they_are_swept_tuned_and_raced():
     swept = gd.sweep(problem, gd.LevenbergMarquardt([1e-3, 1e3]), starts=[[1, 3], [2, 1]])
     assert (swept.table.status == "converged").all()
     assert swept[0].steps == gd.minimize(DECAY, gd.LevenbergMarquardt()).steps
+
+
+def test_it_is_the_default_for_a_formula():
+    fit = gd.fit({"t": T, "y": Y}, "y", model="a * exp(-b * t)", start={"a": 1, "b": 3})
+    assert isinstance(fit.optimizer, gd.LevenbergMarquardt) and fit.status == "converged"
+    assert fit.steps < gd.minimize(DECAY).steps
