@@ -96,7 +96,7 @@ race = gd.compare(problem, rivals, seeds=[1, 2, 3], steps=STEPS, batch_size=BATC
 print(f"\n{race}\n")
 
 Path("results").mkdir(exist_ok=True)
-race.save_plot("results/transformer.png")
+race.save_plot("results/transformer.png", logy=True)
 race.save("results/transformer.gdlab")
 winner = gd.load("results/transformer.gdlab").sweeps[race.winners[0]].best
-print(f"The winner, loaded from its file, writes:\n  {continued(winner.x, rows[0, :LENGTH], 160)}")
+print(f"A winner, loaded from its file, writes:\n  {continued(winner.x, rows[0, :LENGTH], 160)}")

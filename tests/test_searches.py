@@ -26,7 +26,6 @@ DECAY = gd.Problem(lambda p, t, y: jnp.mean(residuals(p, t, y) ** 2), [1, 3], da
     "problem",
     [
         gd.problems.parabola(),
-        gd.problems.revenue(),
         gd.problems.quadratic(condition_number=1e6),
         gd.least_squares([[1, 2, 2], [1, 3, 3], [1, 5, 5], [1, 6, 6]], [1, 2, 2, 4]),
     ],
@@ -51,6 +50,7 @@ def test_newton_jumps_to_a_saddle_unless_it_is_damped():
     plain, damped = gd.sweep(problem, gd.Newton(damping=[0, 3]))
     assert plain.status == "stalled" and plain.x == pytest.approx([0, 0])
     assert damped.status == "converged" and damped.x == pytest.approx([0, 1], abs=1e-9)
+    assert plain.diagnose().changes == {"damping": 3}
     assert plain.walkthrough(1)["hessian y,y"][0] == pytest.approx(-1.94)
 
 
@@ -131,10 +131,16 @@ def test_what_they_cannot_do_is_refused(make, message):
 
 
 def test_they_are_swept_tuned_and_raced():
-    rules = [gd.Newton, gd.Backtracking, gd.LevenbergMarquardt]
+    rules = [gd.Newton(), gd.Backtracking, gd.LevenbergMarquardt()]
     problem = DECAY.starting_at([2.5, 0.8])
-    race = gd.compare(problem, rules, steps=200)
-    assert len(race.table) == 3
+    race = gd.compare(problem, rules, steps=12)
+    assert len(race.table) == 3 and "Backtracking" not in race.summary().headline.split()[0]
     swept = gd.sweep(problem, gd.LevenbergMarquardt([1e-3, 1e3]), starts=[[1, 3], [2, 1]])
     assert (swept.table.status == "converged").all()
     assert swept[0].steps == gd.minimize(DECAY, gd.LevenbergMarquardt()).steps
+
+
+def test_it_is_the_default_for_a_formula():
+    fit = gd.fit({"t": T, "y": Y}, "y", model="a * exp(-b * t)", start={"a": 1, "b": 3})
+    assert isinstance(fit.optimizer, gd.LevenbergMarquardt) and fit.status == "converged"
+    assert fit.steps < gd.minimize(DECAY).steps

@@ -22,7 +22,6 @@ class Preconditioner(NamedTuple):
     method: str
     diagonal: np.ndarray
     inertia: float = 0.0
-    is_assumed: bool = False
 
     def edge(self, top: float) -> float:
         """The stable rates end here, where `top` is the preconditioned Hessian's top eigenvalue."""

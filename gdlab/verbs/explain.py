@@ -20,7 +20,7 @@ from gdlab.verbs import naming
 from gdlab.verbs.calling import checked_problem, verb
 from gdlab.verbs.calls import call
 from gdlab.verbs.result import Result
-from gdlab.verbs.sampling import COSTLY_WORK, parts_of
+from gdlab.verbs.sampling import CHEAP_WORK, parts_of
 
 ACCURACY = 1e-6  # The table's steps shrink the distance to the minimum by this factor.
 MOST_EIGENVALUES_SHOWN = 6
@@ -34,7 +34,6 @@ class Adaptive:
     beta: float
     sharpness: float  # The top eigenvalue of the preconditioned Hessian.
     max_lr: float
-    is_assumed: bool
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -151,8 +150,6 @@ class Explanation(Result):
                 f"The edge of {self.adaptive.method} comes from the Hessian divided by the run's "
                 "own scales for the gradient. It is local: it moves as they adapt."
             )
-            if self.adaptive.is_assumed:
-                notes.append("It takes the chain to have Optax's default settings for that rule.")
         if self.sampled_rows:
             notes.append(
                 f"The curvature is measured on a fixed sample of {self.sampled_rows:,} rows."
@@ -226,8 +223,7 @@ def _job(problem: Problem, run: Any) -> Job:
 def _spectrum(
     parts: list[Objective], x: np.ndarray, preconditioner: np.ndarray | None = None
 ) -> curvature.Spectrum:
-    is_costly = sum(part.work for part in parts) > COSTLY_WORK
-    if is_costly or len(parts) > 1:
+    if len(parts) > 1 or parts[0].work > CHEAP_WORK:
         return spectrum_of_parts(parts, x, preconditioner)
     return curvature.spectrum(parts[0], x, preconditioner)
 
@@ -266,4 +262,4 @@ def _adaptive(run: Any, parts: list[Objective], x: np.ndarray) -> Adaptive | Non
     top = _spectrum(parts, x, rule.diagonal).top
     if np.isnan(top):
         return None
-    return Adaptive(rule.method, rule.inertia, top, rule.edge(top), rule.is_assumed)
+    return Adaptive(rule.method, rule.inertia, top, rule.edge(top))
