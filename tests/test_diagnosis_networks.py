@@ -12,6 +12,7 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
+from flax import nnx
 from sklearn.datasets import load_digits
 
 import gdlab as gd
@@ -168,6 +169,12 @@ BEFORE_TRAINING = {
         "no_gradient",
         "over one output",
     ),
+    "a wrong sign": (problem(lambda *given: -plain(*given)), "no_minimum", "Check its sign"),
+    "equal weights": (
+        problem(start=jax.tree.map(lambda leaf: 0 * leaf + 0.01, layers())),
+        "saddle",
+        "stay copies of one unit",
+    ),
     "a start of zeros": (problem(start=layers(times=0)), "saddle", "0/w, 1/w and 2/w start at 0"),
 }
 
@@ -284,6 +291,19 @@ def test_a_fault_inside_a_scan_has_its_line():
     start = [{"w": layer["w"]} for layer in layers(8, 8, 8, 1)]
     (finding,) = gd.check(problem(loss, start)).findings
     assert (finding.cause, finding.where) == ("bad_loss", line(loss, 3))
+
+
+def test_an_nnx_module_with_state_and_metrics():
+    def loss(model, X, y):
+        logits = model(X)
+        return cross_entropy(logits, y).mean(), {"accuracy": jnp.mean(logits.argmax(-1) == y)}
+
+    rngs = nnx.Rngs(0)
+    model = nnx.Sequential(
+        nnx.BatchNorm(64, rngs=rngs), nnx.Dropout(0.2, rngs=rngs), nnx.Linear(64, 10, rngs=rngs)
+    )
+    shuffled = problem(loss, model, y=np.random.default_rng(1).permutation(Y))
+    assert train(shuffled, steps=200).diagnose().cause == "no_signal"
 
 
 def test_a_checkpoint_is_checked_where_it_stands():

@@ -76,7 +76,7 @@ def starved(subject: Subject) -> Finding | None:
         return None
     if subject.has_learned:  # It may have learned by a way round.
         return _dead(subject, tape) and _dead(subject, subject.record(subject.x))
-    return _zeros(subject) or _dead(subject, tape) or _vanishing(subject)
+    return _zeros(subject) or _dead(subject, tape) or _clones(subject) or _vanishing(subject)
 
 
 @probe(Stage.VERDICT, "no layer has died", lambda case: _has_leaves(case) and not case.has_learned)
@@ -155,12 +155,12 @@ def _vanishing(subject: Subject) -> Finding | None:
     return _fault(subject, sorted(frozenset().union(*(node.weights for node in faint))), what)
 
 
-@probe(Stage.GRADIENT, "", lambda s: _has_leaves(s) and not s.has_learned, needs_run=False)
-def clones(subject: Subject) -> Finding | None:
+def _clones(subject: Subject) -> Finding | None:
     """Units that start alike and get the same gradient stay alike for ever."""
     anatomy, tape = subject.anatomy, subject.tape
     for layer in anatomy.layers:
-        is_even = all(np.ptp(tape[anatomy.leaves[i]].real) == 0 for i in layer.weights)
+        weights = [tape[anatomy.leaves[i]].real for i in layer.weights]
+        is_even = all(each.size > 1 and np.ptp(each) == 0 for each in weights)
         pull = tape.pull(layer).real
         if layer in anatomy.outputs or not is_even or not pull.any():
             continue

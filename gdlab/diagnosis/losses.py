@@ -19,6 +19,7 @@ SQUASHES = frozenset({"exp", "logistic", "tanh", "erf"})
 SQUASHED_WIDTH = 2.01  # From -1 to 1.
 UNCHANGED = 1e-4  # A relative change that rounding may make.
 DOUBLED = 1.6  # A penalty keeps a sum from quite doubling.
+WRONG_SIGN = 5  # Times a first loss that is already below 0.
 MANY_TARGETS = 0.15
 FEWEST_CROSSED = 8
 
@@ -136,6 +137,20 @@ def squashed_twice(subject: Subject) -> Finding | None:
                 )
                 return _fault(reason, first)
     return None
+
+
+@probe(Stage.LOSS, "wrong answers cost more", has_head, needs_run=False)
+def wrong_sign(subject: Subject) -> Finding | None:
+    """A second target may be a reward, which can be of either sign."""
+    anatomy, first, wild = subject.anatomy, subject.tape.loss, subject.pushed_tape.loss
+    is_a_classifier = len(anatomy.targets) == 1 and any(map(takes_logits, anatomy.head))
+    if not (is_a_classifier and wild < WRONG_SIGN * first < 0):
+        return None
+    reason = (
+        f"the loss{anatomy.loss.at} rewards wrong answers: it falls from {number(first, 3)} to "
+        f"{number(wild, 3)} when the model's outputs are ±{HARD_PUSH} at random. Check its sign."
+    )
+    return Finding(Cause.NO_MINIMUM, reason, where=anatomy.loss.place)
 
 
 def takes_logits(node: Node) -> bool:
