@@ -156,6 +156,16 @@ def test_each_seed_draws_its_own_nnx_state(nnx):
         assert run.x.gain[...] == nnx_model(nnx, jax.random.key(seed)).gain[...]
 
 
+def test_nnx_starts_keep_their_state_and_seeds_vary_their_dropout(nnx):
+    modules = [nnx_model(nnx, 0), nnx_model(nnx, 1)]
+    problem = gd.Problem(nnx_loss, modules[0], (X, Y))
+    sweep = gd.sweep(problem, gd.SGD(0.1), starts=modules, seeds=2, steps=5)
+    assert [run.x.gain[...] for run in sweep] == [modules[i].gain[...] for i in (0, 0, 1, 1)]
+    assert sweep.table["loss"].nunique() == 4
+    assert sweep[3].resume(0).loss == pytest.approx(sweep[3].loss, rel=1e-5)
+    assert np.isfinite(sweep[3].x(X)).all()
+
+
 def test_a_sweep_gives_each_run_its_own_state_and_a_run_resumes_with_it(linen):
     sweep = gd.sweep(linen, gd.Momentum([0.01, 0.1]), seeds=2, batch_size=16, steps=20)
     alone = gd.minimize(linen, gd.Momentum(0.1), batch_size=16, steps=8, seed=1).resume(12)
@@ -238,6 +248,22 @@ def test_each_run_of_a_sweep_has_its_own_patience(overfitted):
     sweep = gd.sweep(overfitted, gd.SGD([0.01, 0.1, 0.5, 2.0]), patience=15)
     assert sweep.table["best_step"].tolist() == [34, 3, 0, 0]
     assert sweep.best.x == pytest.approx(2 - 2 * 0.98**34)
+
+
+def test_a_validation_row_that_spoils_the_score_is_named():
+    problem = gd.Problem(
+        lambda w, y: jnp.mean((w - y) ** 2), 0.0, np.ones(4), np.array([1, np.nan])
+    )
+    with pytest.raises(gd.InputError, match="Row 1 of `validation`"):
+        gd.minimize(problem, gd.SGD(0.1), patience=5)
+
+
+def test_a_trained_module_works_as_its_start_did_also_from_a_pickle():
+    start = eqx.nn.Embedding(2, 2, key=jax.random.key(0))
+    problem = gd.Problem(lambda model, y: cross_entropy(jax.vmap(model)(y), y), start, Y)
+    run = gd.minimize(problem, gd.SGD(0.1), steps=3)
+    assert jax.vmap(run.x)(Y).shape == (96, 2)
+    assert pickle.loads(pickle.dumps(run)).resume(2).loss == run.resume(2).loss
 
 
 def test_patience_needs_validation_rows():

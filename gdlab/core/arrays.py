@@ -52,7 +52,9 @@ def as_rows(data: Any, what: str) -> Rows:
     try:
         rows = jax.tree.map(_as_array, given, is_leaf=_is_list)
     except ValueError as error:
-        raise InputError(f"`{what}` has rows of unequal lengths.") from error
+        raise InputError(
+            f"`{what}` has rows of unequal lengths. Give whole arrays, as in (X, y), not batches."
+        ) from error
     arrays = jax.tree.leaves(rows)
     if any(not array.shape or array.dtype.kind not in "biufcV" for array in arrays):
         raise InputError(f"`{what}` must hold arrays of numbers, with a row for each example.")
@@ -85,7 +87,7 @@ def cast(rows: Any, bits: Sequence[int]) -> Any:
     """
 
     def convert(array: np.ndarray) -> np.ndarray:
-        target = array.dtype
+        target = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
         if jnp.issubdtype(target, jnp.inexact):
             own = jnp.finfo(target).bits
             if (width := min(max(own, bits[0]), max(bits[-1], 32))) != own:

@@ -66,7 +66,7 @@ class Convention:
         """Whether the loss in a step may differ from the loss in scoring."""
         return self.takes_train or bool(self.graph and self.graph.has_modes)
 
-    def model(self, params: Any, model_state: list[Any], train: bool | None = None) -> Any:
+    def model(self, params: Any, model_state: list[Any], train: bool = True) -> Any:
         """The loss's first argument."""
         if self.graph is None:
             return params
@@ -147,6 +147,11 @@ def _called(loss: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
     except Exception as error:
         if type(error).__name__ in ("ModifyScopeVariableError", "ScopeCollectionNotFound"):
             raise InputError(f"The model has running statistics. {HOW_TO_CARRY}") from error
+        if isinstance(error, TypeError) and "required positional argument" in str(error):
+            raise InputError(
+                f"{untraceable('The loss', error)} It gets the parameters, then each array of "
+                "`data`, then by name any of `key`, `train` and `model_state`."
+            ) from error
         raise untraceable("The loss", error) from error
 
 

@@ -1,6 +1,5 @@
 """Which leaves of a user's parameters are trained, in which types, and at which coordinates."""
 
-import copy
 import functools
 import itertools
 from numbers import Complex
@@ -40,6 +39,12 @@ class Layout:
         ]
         self.offsets = [0, *itertools.accumulate(map(numbers_in, self.shapes, self.dtypes))]
         self.size = self.offsets[-1]
+        # A module's code may need JAX's arrays, where NumPy's serve any plain container.
+        self.is_module = any(
+            isinstance(leaves[i], jax.Array)
+            and jax.tree_util.GetAttrKey in map(type, self._key_paths[i])
+            for i in self.moving
+        )
         if not self.size:
             raise InputError(f"The start holds no numbers to optimise: {parameters!r:.60}")
         moving = set(self.moving)
@@ -53,6 +58,13 @@ class Layout:
 
     def __hash__(self) -> int:
         return hash((self.size, len(self.moving), self.dtype))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A tree's structure may hold a library's markers, which only a whole tree restores."""
+        return vars(self) | {"treedef": self.treedef.unflatten(range(len(self.fixed)))}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, treedef=jax.tree.structure(state["treedef"]))
 
     def _key(self) -> Any:
         return self.treedef, self.moving, self.shapes, self.dtypes, self.dtype
@@ -80,8 +92,8 @@ class Layout:
         return cast
 
     def with_coordinates(self, dtype: Any) -> Self:
-        changed = copy.copy(self)
-        changed.dtype = np.dtype(dtype)
+        changed = object.__new__(type(self))
+        vars(changed).update(vars(self), dtype=np.dtype(dtype))
         return changed
 
     def flatten(self, parameters: Any) -> Any:

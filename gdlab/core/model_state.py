@@ -35,6 +35,21 @@ class StateLayout:
         leaves = [a if k is None else jax.random.wrap_key_data(a, impl=k) for a, k in pairs]
         return jax.tree.unflatten(self._structure, leaves)
 
+    def reseeded(self, arrays: list[Any], seeds: Any) -> list[Any]:
+        """Rows of states, each with its seed folded into its keys. Seed 0 leaves them as given."""
+
+        def folded(data: Any, kind: Any) -> Any:
+            def one(key: Any, seed: Any) -> jax.Array:
+                keys = jax.random.wrap_key_data(key, impl=kind).ravel()
+                new = jax.random.key_data(jax.vmap(jax.random.fold_in, (0, None))(keys, seed))
+                return jnp.where(seed == 0, key, new.reshape(key.shape))
+
+            new = jax.vmap(one)(data, np.asarray(seeds, np.uint32))
+            return new if isinstance(new, jax.core.Tracer) else np.array(new)
+
+        pairs = zip(arrays, self._key_kinds, strict=True)
+        return [a if kind is None or not np.any(seeds) else folded(a, kind) for a, kind in pairs]
+
     def following(self, state: Any, earlier: list[Any]) -> list[jax.Array]:
         """The arrays of the state that a loss returned, in the types of the earlier ones."""
         arrays = [jnp.asarray(_plain(leaf)) for leaf in jax.tree.leaves(state)]

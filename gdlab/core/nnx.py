@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from gdlab.errors import InputError
 from gdlab.optimizers.vectors import Tree
@@ -32,18 +33,20 @@ class Graph:
         given, params, rest = _split(modules)
         self._structures: Any = jax.tree.structure(params), jax.tree.structure(rest)
         self._state_paths = [path for path, _ in nnx.to_flat_state(rest)]
-        scoring = _in_mode(modules, "eval")
-        # A module that is only partly in eval mode has had those parts frozen on purpose.
-        training = _in_mode(modules, "train") if given == scoring else given
-        self._graphs = {None: given, True: training, False: scoring}
-        self.has_modes = training != scoring
+        copy = nnx.clone(modules)
+        for module in _nodes(copy):
+            module.eval()
+        self._given, self._scoring = given, _split(copy)[0]
+        self.has_modes = self._given != self._scoring
 
-    def merge(self, params: Tree, state: Tree, train: bool | None = None) -> Any:
-        """New modules with these arrays. By default they are in the mode that they came in."""
+    def merge(self, params: Tree, state: Tree, train: bool = True) -> Any:
+        """New modules with these arrays. They train in the modes that they came in."""
         from flax import nnx
 
-        parts = zip(self._structures, (params, state), strict=True)
-        return nnx.merge(self._graphs[train], *(s.unflatten(jax.tree.leaves(a)) for s, a in parts))
+        with jax.enable_x64(True):  # NNX updates its variables as JAX's arrays, never NumPy's.
+            parts = zip(self._structures, jax.tree.map(jnp.asarray, (params, state)), strict=True)
+        graph = self._given if train else self._scoring
+        return nnx.merge(graph, *(s.unflatten(jax.tree.leaves(a)) for s, a in parts))
 
     def state_of(self, modules: Any) -> list[Any]:
         """The state's arrays, without any variable that a call has added, as `sow` does."""
@@ -57,15 +60,6 @@ def _split(modules: Any) -> Any:
     from flax import nnx
 
     return nnx.split(modules, nnx.Param, ...)
-
-
-def _in_mode(modules: Any, mode: str) -> Any:
-    from flax import nnx
-
-    copy = nnx.clone(modules)
-    for module in _nodes(copy):
-        getattr(module, mode)()
-    return _split(copy)[0]
 
 
 def _nodes(tree: Any) -> list[Any]:

@@ -156,7 +156,11 @@ class Problem:
 
     def parameters(self, x: Any, state_arrays: list[Any] | None = None) -> Any:
         """The user's form of these coordinates. An NNX module gets this state, or the first."""
-        return self.model(self.layout.split(x), state_arrays)
+        leaves = self.layout.split(x)
+        if self.layout.is_module:
+            with jax.enable_x64(True):
+                leaves = jax.device_put(leaves)
+        return self.model(leaves, state_arrays)
 
     def model(self, params: Tree, state_arrays: list[Any] | None = None) -> Any:
         """The same, from the trained leaves."""
@@ -179,13 +183,15 @@ class Problem:
             drawn.update(zip(new, self._draw(new), strict=True))
         return np.array([drawn[seed] for seed in seeds])
 
-    def first_states(self, seeds: Sequence[int] | np.ndarray) -> list[np.ndarray]:
-        """The model's state for each seed, a row each. `init` draws that of an NNX module."""
-        states = [self.state_arrays] * len(seeds)
-        if self.has_random_start and self.state_arrays and self._convention.graph:
-            states = [self.state_in(self.start(int(seed))) for seed in seeds]
-        with precision(self.layout.dtype):
-            return cast([np.stack(each) for each in zip(*states, strict=True)], self.layout.bits)
+    def first_state(self, seed: int) -> list[np.ndarray]:
+        """The model's state for this seed. `init` draws that of an NNX module."""
+        is_drawn = self.has_random_start and self._convention.graph
+        return self.state_in(self.start(int(seed))) if is_drawn else self.state_arrays
+
+    def reseeded(self, states: list[Any], seeds: Any) -> list[Any]:
+        """With random streams of each seed's own, unless `init` has drawn them from it."""
+        is_drawn = self.has_random_start and self._convention.graph
+        return states if is_drawn else self.state_layout.reseeded(states, seeds)
 
     def state_in(self, start: Any) -> list[np.ndarray]:
         """The model's state that goes with a start."""

@@ -44,7 +44,8 @@ def scan(
 
     params = layout.merge(layout.split(jnp.asarray(layout.flatten(start))), fixed=False)
     params = problem.leaf_bounds.nearest(params) if problem.leaf_bounds else params
-    model_state = cast(problem.state_in(start), layout.bits)
+    as_row = [leaf[None] for leaf in cast(problem.state_in(start), layout.bits)]
+    model_state = [leaf[0] for leaf in problem.reseeded(as_row, [seed])]
     end, seen = jax.lax.scan(advance, core.init(optimizer, params, model_state), length=steps)
     last = core.evaluate(problem, end, batch_at(end.step))
     losses, metrics = jax.tree.map(jnp.append, seen, (last.loss, last.metrics))

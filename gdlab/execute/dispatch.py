@@ -19,6 +19,7 @@ from gdlab.execute.outcome import Outcome
 from gdlab.execute.records import Records, bytes_per_run
 from gdlab.execute.share import Share
 from gdlab.execute.traced_job import TracedJob
+from gdlab.execute.validator import refuse_spoilt_rows
 from gdlab.optimizers import FromOptax
 
 BYTES_BESIDE_X = 200  # For each run: its row of results, as arrays and as a table.
@@ -99,6 +100,7 @@ def _plan(
         reason = "They stay on disk only with a batch_size, and on this machine."
         job = dataclasses.replace(job, problem=job.problem.in_memory(reason))
     _refuse_if_too_large(job)
+    refuse_spoilt_rows(job)
     history = job.size == 1 if history is None else history
     outcome = Outcome.before_start(job)
     outcome.records = Records.blank(job, job.size, history, first_step)

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from gdlab.core import nnx
 from gdlab.core.arrays import Rows, cast, count_rows, precision
 from gdlab.core.batches import RowOrder
 from gdlab.core.convention import TracedLoss
@@ -40,9 +41,12 @@ class Job:
     starts: Any = None
     seeds: Any = None
     paired: bool = False
+    start_states: Any = None  # Where `starts` are modules, each one's own state.
 
     def __post_init__(self) -> None:
         problem = self.problem.frozen(self.settings.dtype)
+        if is_axis(self.starts) and problem.state_arrays and nnx.holds_modules(self.starts):
+            vars(self).update(start_states=[problem.state_in(start) for start in self.starts])
         vars(self).update(
             problem=problem,
             optimizer=rule.frozen(self.optimizer),
@@ -126,6 +130,7 @@ class Job:
             self.optimizer.bind(at),
             self.settings.replace(**settings, executor=None),
             None if start is None else [self.starts[start]],
+            start_states=self.start_states and [self.start_states[start]],
         )
 
     def parts(self) -> Iterator[tuple["Job", np.ndarray]]:
@@ -263,10 +268,17 @@ class Job:
     @functools.cached_property
     def state_table(self) -> list[np.ndarray]:
         """The model's state at each of those."""
+        problem = self.problem
+        if not problem.state_arrays:
+            return []
         if self.starts is None:
-            return self.problem.first_states(self._start_seeds)
-        first = self.problem.first_states([0])
-        return [np.broadcast_to(leaf, (len(self.starts), *leaf.shape[1:])) for leaf in first]
+            states = [problem.first_state(seed) for seed in self._start_seeds]
+        else:
+            states = self.start_states or [problem.first_state(self.settings.seed)] * len(
+                self.starts
+            )
+        with precision(self.dtype):
+            return cast([np.stack(each) for each in zip(*states, strict=True)], problem.layout.bits)
 
     @property
     def _start_seeds(self) -> Any:
@@ -275,7 +287,11 @@ class Job:
     def at_starts(self, runs: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
         """These runs' coordinates and model states, before any step."""
         rows = self.start_rows(runs)
-        return self.start_table.take(rows, 0), [leaf.take(rows, 0) for leaf in self.state_table]
+        states = [leaf.take(rows, 0) for leaf in self.state_table]
+        if states:
+            seeds = self.values("seed", runs) if "seed" in self.axes else self.settings.seed
+            states = self.problem.reseeded(states, np.broadcast_to(seeds, len(runs)))
+        return self.start_table.take(rows, 0), states
 
     def start_rows(self, runs: np.ndarray) -> np.ndarray:
         """Each run's row in `start_table`."""

@@ -71,6 +71,8 @@ def frozen(optimizer: Optimizer) -> Optimizer:
     """A copy that no later change to the caller's arrays, schedules or rule reaches."""
 
     def private(value: Any) -> Any:
+        if isinstance(value, jax.core.Tracer):
+            raise InputError("Inside jit, vmap or grad, take a run with gd.unroll.")
         if isinstance(value, np.ndarray | jax.Array):
             value = np.array(value)
             value.flags.writeable = False

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from numbers import Real
 from typing import Any
 
+import jax
 import numpy as np
 
 from gdlab.core.batches import RowOrder
@@ -153,7 +154,8 @@ def whole(value: Any, name: str, least: int = 0, most: int = MOST_STEPS) -> int:
 
 
 def _is_real(value: Any) -> bool:
-    is_scalar_array = getattr(value, "shape", None) == () and value.dtype.kind in "fiu"
+    is_concrete = getattr(value, "shape", None) == () and not isinstance(value, jax.core.Tracer)
+    is_scalar_array = is_concrete and getattr(value.dtype, "kind", "key") in ("f", "i", "u")
     return is_scalar_array or (isinstance(value, Real) and not isinstance(value, bool))
 
 

@@ -28,7 +28,7 @@ def take_step(job: Job, x: np.ndarray, state: Any, step: int, model_state: Any =
     """From these coordinates and states. For a state that is None, it takes the first."""
     traced = TracedJob(job)
     leaves = None if state is None else jax.tree.leaves(state)
-    model_state = model_state or [leaf[0] for leaf in job.state_table]
+    model_state = model_state or [leaf[0] for leaf in job.at_starts(np.arange(1))[1]]
     with precision(job.dtype), jax.debug_nans(False), jax.debug_infs(False):
         now = core.State(x, leaves, model_state, np.int32(step))
         loss, gradient, x, later = jax.device_get(

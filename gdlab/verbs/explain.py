@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gdlab import curvature
+from gdlab.core import nnx
 from gdlab.core.arrays import count_rows
 from gdlab.core.objective import Objective
 from gdlab.curvature.spectra import spectrum_of_parts
@@ -187,6 +188,8 @@ def explain(
     if not (isinstance(beta, Real) and 0 <= float(beta) < 1):
         raise InputError(f"beta must be one number, at least 0 and below 1; got {beta!r:.60}.")
     run = _as_run(at)
+    if run is None and nnx.holds_modules(at):  # It brings its own state.
+        problem = problem.starting_at(at)
     job = _job(problem, run)
     problem = job.problem
     x, place = _point(problem, at, run)
