@@ -59,10 +59,13 @@ def test_a_tuned_network_holds_on_rows_that_it_never_saw():
     assert np.mean((model.predict(unseen) - unseen.target) ** 2) < 0.55 * unseen.target.var()
 
 
-def test_rows_are_held_out_unless_the_user_says_otherwise():
+def test_rows_are_held_out_unless_the_user_says_otherwise(tmp_path):
     network = gd.mlp(X[:60], Y[:60], hidden=(2,))
     rival, how = [gd.SGD(0.1)], {"steps": 5, "seeds": 2}
-    assert gd.compare(network, rival, **how).problem.rows == 48
+    race = gd.compare(network, rival, **how)
+    loaded = gd.load(race.save(tmp_path / "race.gdlab"), network)
+    assert race.problem.rows == loaded.problem.rows == 48
+    assert loaded.sweeps["SGD"][0].resume(1).loss == race.sweeps["SGD"][0].resume(1).loss
     assert gd.compare(network, rival, holdout=0.5, **how).problem.rows == 30
     assert gd.compare(network, rival, holdout=0, **how).measure == "loss"
     for problem, share in [(LINE, 0.2), (network, 1), (network, "0.2")]:

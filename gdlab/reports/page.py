@@ -7,7 +7,7 @@ import numpy as np
 from gdlab.execute import Job, Settings, Status
 from gdlab.optimizers import SGD
 from gdlab.reports import catalogue, explorer, pictures
-from gdlab.reports.minima import minimum_to_mark
+from gdlab.reports.minima import known_minimum, minimum_to_mark
 from gdlab.reports.sweeps import AXIS_NAMES
 from gdlab.summary import Summary
 from gdlab.verbs.calls import script
@@ -86,6 +86,8 @@ def _explorer(result: Result, run: Run | None) -> Explorer | None:
     if isinstance(result, Explanation):
         rate = result.best_lr if 0 < result.best_lr < np.inf else 0.01
         job = Job(result.problem, SGD(rate), Settings(dtype=result.at.dtype))
+        if result.problem.layout.size > 2:  # Then no minimum is searched for, and no run is needed.
+            return explorer.around(job, result.at, swept, known_minimum(result.problem))
         unmoved = minimize(result.problem, SGD(rate), steps=0, dtype=result.at.dtype)
         return explorer.around(job, result.at, swept, minimum_to_mark([unmoved]))
     if run is None:

@@ -27,11 +27,11 @@ MOST_REPLAY_WORK = 3e8  # Steps, times the numbers computed for one loss.
 
 
 def leading_run(result: Any) -> Run | None:
-    """The run that a result is about, or the best of its runs."""
+    """The run that a result is about, the best of its runs, or the winner's first."""
     if isinstance(result, Saved):  # It cannot be taken again.
         return None
     if isinstance(result, Comparison):
-        return result.sweeps[result.table["optimizer"][result.table["rank"].idxmin()]].best
+        return result.sweeps[result.table["optimizer"][result.table["rank"].idxmin()]][0]
     found = [result, *(getattr(result, name, None) for name in ("run", "least_bad", "best"))]
     return next((each for each in found if isinstance(each, Run)), None)
 

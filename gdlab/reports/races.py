@@ -10,6 +10,7 @@ from gdlab.execute import Status
 from gdlab.reports import runs
 from gdlab.verbs import naming
 from gdlab.verbs.compare import Comparison
+from gdlab.verbs.compare.curves import are_of_batches
 from gdlab.verbs.sweep import Sweep
 from gdlab.views import curves
 from gdlab.views.curves import Curve
@@ -32,6 +33,8 @@ def _race(comparison: Comparison, ax: Axes, label: str | None) -> Axes:
     sweeps, title = comparison.sweeps, label or comparison.problem.name
     if (most := max(map(len, sweeps.values()))) > 1:
         title += f": median and range of {most:,} runs"
+    if any(are_of_batches(sweep.outcome) for sweep in sweeps.values()):
+        title += f"\n{curves.SMOOTHED}"
     lines = [
         _typical(name, sweep, comparison.curves[comparison.curves["optimizer"] == name])
         for name, sweep in sweeps.items()
@@ -55,5 +58,11 @@ def _typical(name: str, sweep: Sweep, rows: pd.DataFrame) -> Curve:
     band = (low, high) if len(sweep) > 1 else None
     blew_up = runs.blew_up(sweep.outcome).mean() > 0.5
     return Curve(
-        steps, middle, name, repr(sweep.optimizer), bool(blew_up), band, noisy=sweep.job.is_noisy
+        steps,
+        middle,
+        name,
+        repr(sweep.optimizer),
+        bool(blew_up),
+        band,
+        noisy=sweep.job.is_noisy and not are_of_batches(sweep.outcome),
     )

@@ -14,6 +14,7 @@ from gdlab.errors import InputError
 from gdlab.execute import Status
 from gdlab.optimizers import Optimizer
 from gdlab.problems import Problem
+from gdlab.problems.models import Model
 from gdlab.saving import descent, models, optimizers, trees
 from gdlab.saving.archive import Document
 from gdlab.summary import Summary, count, number
@@ -23,6 +24,7 @@ from gdlab.verbs.fit import Fit, quantiles
 from gdlab.verbs.fit.prediction import Predicting
 from gdlab.verbs.result import Result
 from gdlab.verbs.run import HEADLINES, Run
+from gdlab.verbs.scores import held_out
 from gdlab.verbs.sweep import Sweep
 from gdlab.verbs.tune import Tuning
 
@@ -79,6 +81,12 @@ class Saved(Result):
 
     def given(self, problem: Problem, optimizer: Any, until: Any) -> Result:
         """With what a file cannot hold, for each of the runs and sweeps inside."""
+        if (
+            isinstance(problem, Model)
+            and not problem.validation
+            and problem.rows > self.problem.rows > 0
+        ):
+            problem = held_out(problem, 1 - self.problem.rows / problem.rows)  # As the verb did.
         self.problem = problem
         for name in self.document["results"]:
             self.attributes[name] = self.attributes[name].given(problem, optimizer, until)

@@ -133,8 +133,13 @@ def with_held_out_rows(problem: Problem, holdout: float | None, settings: Settin
             "holdout is for a model of a table that has no held-out rows yet. "
             "For a loss of your own, use Problem(..., validation=rows)."
         )
-    data, validation = split(problem.data, holdout, settings.seed, problem.classes is not None)
-    return problem.replace(data=data, validation=validation)
+    return held_out(problem, holdout)
+
+
+def held_out(model: Model, share: float) -> Model:
+    """The same rows whatever the run's seed: those of `fit` at its default one."""
+    data, validation = split(model.data, share, 0, model.classes is not None)
+    return model.replace(data=data, validation=validation)
 
 
 def sampling_error(job: Job, score: np.ndarray, first_loss: np.ndarray) -> np.ndarray:

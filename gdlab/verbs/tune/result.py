@@ -207,7 +207,7 @@ class Tuning(Result):
             )
         elif self._cut:
             notes.append(f"{self._cut}, so this is the best setting so far.")
-        if ledger.level[ledger.best] > ledger.level[ledger.order[0]]:
+        if not self._search.is_short and ledger.level[ledger.best] > ledger.level[ledger.order[0]]:
             score = ledger.shown_scores[ledger.order[0]] * (
                 self.problem.sign if self._scores else 1
             )
