@@ -12,7 +12,6 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
-from flax import nnx
 from sklearn.datasets import load_digits
 
 import gdlab as gd
@@ -294,6 +293,8 @@ def test_a_fault_inside_a_scan_has_its_line():
 
 
 def test_an_nnx_module_with_state_and_metrics():
+    nnx = pytest.importorskip("flax.nnx", exc_type=(ImportError, AttributeError, TypeError))
+
     def loss(model, X, y):
         logits = model(X)
         return cross_entropy(logits, y).mean(), {"accuracy": jnp.mean(logits.argmax(-1) == y)}
