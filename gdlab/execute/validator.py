@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gdlab.core.arrays import count_rows
+from gdlab.errors import InputError
 from gdlab.execute import score
 from gdlab.execute.job import Job
 from gdlab.execute.kernel import Runs
@@ -66,6 +67,18 @@ class Validator:
     @property
     def table(self) -> pd.DataFrame | None:
         return pd.concat(self._tables, ignore_index=True) if self._tables else None
+
+
+def refuse_spoilt_rows(job: Job) -> None:
+    """Before any step: with such a row, no run could ever seem better than its start."""
+    for array in jax.tree.leaves(job.problem.validation):
+        if array.dtype.kind == "f" and not (is_finite := np.isfinite(array)).all():
+            assert job.validation is not None
+            if not np.isfinite(score.losses(job.validation, *job.at_starts(np.arange(1)))[0]):
+                raise InputError(
+                    f"Row {np.argwhere(~is_finite)[0, 0]:,} of `validation` (counting from 0) is "
+                    "not finite, so neither is the validation loss. Leave it out, or fill it in."
+                )
 
 
 def steps_between_looks(job: Job) -> int:
