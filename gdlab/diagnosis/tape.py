@@ -1,7 +1,7 @@
 """One evaluation of a loss, with every value that it computes and the gradient at each."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import jax
@@ -12,11 +12,11 @@ from gdlab.core.arrays import Rows, cast, precision
 from gdlab.core.batches import step_key
 from gdlab.core.problem import Problem
 from gdlab.diagnosis.anatomy import Anatomy, Node, evaluate
-from gdlab.memo import once
 from gdlab.tracing.graphs import Reading
 
 # The program runs only a few times, so compiling it is most of the wait.
 QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0}
+PROGRAMS_KEPT = 4  # Each takes hundreds of memory maps, of which a process has only so many.
 
 
 class Tape:
@@ -48,9 +48,10 @@ class Recorder:
             self.anatomy = Anatomy(closed.jaxpr, len(layout.shapes), len(jax.tree.leaves(rows)))
             self._constants, reading = closed.consts, Reading(closed.jaxpr)
         self._zeros = {node: _zeros(node) for node in self.anatomy.outputs if node.has_gradient}
-        make = functools.partial(_program, self.anatomy, list(self._zeros))
-        key = _program, reading.key, len(layout.shapes), len(self.anatomy.arrays)
-        self._program = make() if reading.has_custom_rules else once(key, make)
+        key = reading.key, len(layout.shapes), len(self.anatomy.arrays)
+        kept = [] if reading.has_custom_rules else _kept(key)
+        kept[:] = kept or [_program(self.anatomy, list(self._zeros))]
+        self._program = kept[0]
 
     def __call__(
         self, x: np.ndarray, rows: Rows, pushes: Mapping[Node, Any] | None = None, step: int = 0
@@ -73,6 +74,12 @@ class Recorder:
         key = step_key(np.uint32(self.seed), step) if problem.takes_key else None
         rows, state = cast((rows, problem.state_arrays), layout.bits)
         return layout.split(x.astype(layout.dtype)), rows, key, state
+
+
+@functools.lru_cache(PROGRAMS_KEPT)
+def _kept(key: Hashable) -> list[Any]:
+    """Room for the program of one computation."""
+    return []
 
 
 def _program(anatomy: Anatomy, pushed: list[Node]) -> Any:
