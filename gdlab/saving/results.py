@@ -81,12 +81,9 @@ class Saved(Result):
 
     def given(self, problem: Problem, optimizer: Any, until: Any) -> Result:
         """With what a file cannot hold, for each of the runs and sweeps inside."""
-        if (
-            isinstance(problem, Model)
-            and not problem.validation
-            and problem.rows > self.problem.rows > 0
-        ):
-            problem = held_out(problem, 1 - self.problem.rows / problem.rows)  # As the verb did.
+        kept = self.problem.rows or 0
+        if isinstance(problem, Model) and not problem.validation and problem.rows > kept > 0:
+            problem = held_out(problem, 1 - kept / problem.rows)  # As the verb did.
         self.problem = problem
         for name in self.document["results"]:
             self.attributes[name] = self.attributes[name].given(problem, optimizer, until)
