@@ -60,7 +60,7 @@ class TableOptions:
     categorical: Annotated[
         Texts, option("Table", "A,B", "Columns to read as categories, the target too")
     ] = None
-    weights: Annotated[Text, option("Table", "COLUMN", "Each row's weight")] = None
+    weights: Annotated[Text, option("Table", "COLUMN", "Each row's weight, or 1/sd^2")] = None
     fixed: Annotated[Texts, option("Table", "A=X,B=Y", "Parameters to hold at a value")] = None
     model: Annotated[
         Text, option("Table", "MODEL", "linear (default), logistic, mlp, or a formula")

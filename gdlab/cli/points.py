@@ -33,7 +33,9 @@ def first_point(texts: list[str] | None) -> float | list[float] | dict[str, floa
 def only_point(texts: list[str] | None) -> Any:
     """The same, for `fit`, which must not pass over further starts in silence."""
     if texts and (len(texts) > 1 or re.search(r";|(lin|log):", texts[0])):
-        raise InputError("fit takes one start. To try several, use gdlab sweep.")
+        raise InputError(
+            "fit takes one start, written as --start A=5,tau=2. To try several, use gdlab sweep."
+        )
     return first_point(texts)
 
 

@@ -19,6 +19,7 @@ def described(predictor: Predictor) -> Document:
     return {
         "columns": [
             {"name": term.column, "levels": term.levels, "decimal": term.decimal, "unit": term.unit}
+            | ({} if term.baseline else {"baseline": False})
             for term in encoding.terms
         ],
         "target": {"name": encoding.target, "centre": predictor.centre, "unit": predictor.unit},
@@ -34,9 +35,12 @@ def described(predictor: Predictor) -> Document:
 
 def rebuilt(stored: Document) -> Predictor:
     terms = [
-        Term(c["name"], c["levels"] and list(map(str, c["levels"])), c["decimal"], c["unit"])
+        Term(
+            c["name"], c["levels"] and list(map(str, c["levels"])), c["decimal"], c["unit"],
+            bool(c.get("baseline", True)),
+        )
         for c in stored["columns"]
-    ]
+    ]  # fmt: skip
     target, scaling = stored["target"], stored["scaling"]
     encoding = Encoding(target["name"], terms, stored["classes"])
     row = np.zeros((1, len(encoding.names)))

@@ -1,5 +1,6 @@
 """File -> frame -> design matrix, and tables back to files. Nothing here needs JAX."""
 
+from gdlab.tables.columns import read_column
 from gdlab.tables.encoding import Encoded, Encoding
 from gdlab.tables.matrix import Design, Dropped, design
 from gdlab.tables.output import TABLE_SUFFIXES, check_output, whole_file, write_table
@@ -15,6 +16,7 @@ __all__ = [
     "Table",
     "check_output",
     "design",
+    "read_column",
     "read_table",
     "whole_file",
     "write_table",

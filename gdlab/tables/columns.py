@@ -10,7 +10,7 @@ import pandas as pd
 from gdlab.errors import InputError
 from gdlab.tables.categories import read_categories
 from gdlab.tables.cells import TEXT, are_many, fold, spell
-from gdlab.tables.numerals import parse_numerals
+from gdlab.tables.numerals import in_mixed_units, parse_numerals
 from gdlab.tables.table import Table
 
 MOST_CATEGORIES = 1000
@@ -83,7 +83,7 @@ def read_column(table: Table, name: str, declared: bool = False, classes: bool =
     words = None
     if cells.dtype.kind not in "iuf":
         if not numeric.any():
-            return _as_categories(table, name)
+            return _as_categories(table, name, classes=classes)
         words = cells[~numeric].dropna().astype(TEXT)
         marks = table.no_value | {"inf", "-inf", "infinity", "-infinity"}
         words = words[~words.isin([word for word in words.unique() if fold(word) in marks])]
@@ -91,14 +91,21 @@ def read_column(table: Table, name: str, declared: bool = False, classes: bool =
             len(pd.unique(numerals.with_point[numeric])) <= 3 * words.nunique()
         )
         if is_text or (classes and are_many(len(words), len(cells))):
-            return _as_categories(table, name)
+            return _as_categories(table, name, classes=classes)
     values, decimal = table.numbers(name, numerals)
     notes = [f"In '{name}', {change}." for change in numerals.changes]
     return Column(name, values, None, decimal, numerals.unit, words, notes)
 
 
-def _as_categories(table: Table, name: str, declared: bool = False) -> Column:
+def _as_categories(
+    table: Table, name: str, declared: bool = False, classes: bool = False
+) -> Column:
     codes, labels, notes = read_categories(table, name, declared)
+    if not (declared or classes) and (mixed := in_mixed_units(labels[:_CELLS_SAMPLED])):
+        raise InputError(
+            f"Column '{name}' mixes units, as in '{mixed[0]}' and '{mixed[1]}'. Rewrite it in "
+            "one unit, or name it in --categorical or --exclude."
+        )
     return Column(name, codes, labels, notes=notes)
 
 

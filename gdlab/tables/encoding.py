@@ -1,5 +1,6 @@
 """How source columns become the columns of a design matrix, for training and for new rows."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,33 +8,38 @@ import numpy as np
 
 from gdlab.errors import InputError
 from gdlab.tables.categories import match_levels
-from gdlab.tables.cells import fold, spell
+from gdlab.tables.cells import TEXT, fold, is_text, spell
 from gdlab.tables.numerals import parse_numerals
 from gdlab.tables.table import Table
 
 MOST_CELLS = 1_000_000_000
+_PERCENT = "[%％]"
 
 
 @dataclass(frozen=True)
 class Term:
-    """One source column: numbers, or categories of which the first is the baseline."""
+    """One source column: numbers, or categories, of which the first may be the baseline."""
 
     column: str
     levels: list[str] | None = None
     decimal: str | None = None
     unit: str = ""
+    baseline: bool = True
 
     @property
     def names(self) -> list[str]:
         if self.levels is None:
             return [self.column]
-        return [f"{self.column}[{level}]" for level in self.levels[1:]]
+        return [f"{self.column}[{level}]" for level in self.levels[self.baseline :]]
 
     def read(self, table: Table) -> np.ndarray:
         """The column's numbers or level indices in another table; NaN where it has neither."""
         name = table.find(self.column)
         if self.levels is None:
-            numerals = parse_numerals(table.frame[name], self.unit)
+            cells = table.frame[name]
+            if self.unit != "%" and is_text(cells):  # Is 10% meant as 10, or as 0.1?
+                cells = cells.mask(cells.astype(TEXT).str.contains(_PERCENT, na=False))
+            numerals = parse_numerals(cells, self.unit)
             values, _ = table.numbers(name, numerals, self.decimal)
             if self.unit == "%" and numerals.unit != "%" and (large := np.abs(values) > 1).any():
                 raise InputError(
@@ -95,8 +101,9 @@ class Encoding:
         for term, values in zip(self.terms, columns, strict=True):
             width = len(term.names)
             block = values[chosen][:, None]
-            one_hot = term.levels is not None
-            X[:, start : start + width] = block == np.arange(1, width + 1) if one_hot else block
+            if term.levels is not None:
+                block = block == np.arange(width) + term.baseline
+            X[:, start : start + width] = block
             start += width
         return X
 
@@ -104,5 +111,7 @@ class Encoding:
 def _problem(term: Term, cell: str, table: Table) -> str:
     if fold(cell) in table.no_value:
         return f"{term.column} is missing"
+    if term.levels is None and term.unit != "%" and re.search(_PERCENT, cell):
+        return f"{term.column}: '{cell}' is a percentage, but the column was fitted without %"
     kind = "is not a usable number" if term.levels is None else "was not seen in training"
     return f"{term.column}: '{cell}' {kind}"

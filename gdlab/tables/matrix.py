@@ -1,13 +1,14 @@
 """From a table to the rows and columns that a model is fitted on."""
 
+import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from gdlab.errors import InputError
-from gdlab.tables.cells import are_many, spell
+from gdlab.tables.cells import are_many, fold, spell
 from gdlab.tables.columns import (
     MOST_CATEGORIES,
     Column,
@@ -66,7 +67,8 @@ def design(
     `exclude` names columns to leave out, `categorical` those to encode as they are (the target
     too), and `weights` a column of row weights. `classes` says whether the target's values are
     labels; with None, they are if they are text or declared. `keep_constant` keeps constant columns
-    of numbers, for a model that has no intercept.
+    of numbers, for a model that has no intercept; if there is none, the first column of categories
+    keeps all its levels.
     """
     target, declared = table.find(target), _find_all(table, categorical)
     classes = True if classes is None and target in declared else classes
@@ -89,6 +91,7 @@ def design(
     numeric = [column for column in [*given, *columns] if column.labels is None]
     totals = find_totals(table.frame, [column.values for column in numeric], data)
     data[totals] = False
+    _check_one_block(table, numeric)
     _check_words(numeric, data)
     # Twice, as a column that is constant anyway should cost no rows, and others may become so.
     rows = data & response.present
@@ -110,6 +113,9 @@ def design(
     columns = [_with_levels_of(column, rows) for column in columns]
     y, labels = _targets(response, rows, classes)
     terms = [Term(c.name, c.labels, c.decimal, c.unit) for c in columns]
+    if keep_constant and not any(c.is_constant(rows) and c.values[rows].any() for c in columns):
+        for j in [j for j, term in enumerate(terms) if term.levels][:1]:
+            terms[j] = replace(terms[j], baseline=False)
     encoding = Encoding(target, terms, labels)
     X = encoding.matrix([column.values for column in columns], rows)
     row_weights = None if weights is None else given[1].values[rows]
@@ -128,8 +134,16 @@ def _read_target(table: Table, name: str, classes: bool | None, declared: bool) 
     if declared and (has_words or not classes):  # Otherwise numbers stay numbers as classes.
         column = read_column(table, name, declared)
     if not column.present.any():
-        raise InputError(f"The target '{name}' has no values.")
+        raise InputError(
+            f"The target '{name}' has no values. If they are a workbook's formulas, "
+            "open it in a spreadsheet and save it, which stores their results."
+        )
     if column.labels is not None and classes is False:
+        if not declared and all(re.match(r"[-+−]?\d+[.,]\d|\d+ ?±", c) for c in column.labels):
+            raise InputError(
+                f"The target '{name}' holds cells such as '{column.labels[0]}'. Write each as one "
+                "number, such as 1.5e-3, with any error in a column of its own."
+            )
         raise InputError(
             f"The target '{name}' holds categories, such as '{column.labels[0]}', not numbers. "
             "To predict classes, use --model logistic."
@@ -174,6 +188,31 @@ def _listed_feature(table: Table, target: Column, name: str, declared: bool) -> 
     if not (column.present & target.present).any():
         raise InputError(f"Column '{name}' has no value in any row that has a target.")
     return column
+
+
+def _check_one_block(table: Table, numeric: list[Column]) -> None:
+    """A row of new names between rows of numbers starts another table. The header may repeat."""
+    worded = {c.name: c.words for c in numeric if c.words is not None and len(c.words)}
+    if not worded:
+        return
+    has_number = np.any([column.present for column in numeric], axis=0)
+    first, last = has_number.argmax(), len(has_number) - has_number[::-1].argmax()
+    words = pd.DataFrame(worded).sort_index()
+    # Units under the header may repeat with it, and `day.2` was written `day`.
+    known = {
+        name: {fold(name), fold(name).rpartition(".")[0], *map(fold, cells.loc[: first - 1])}
+        for name, cells in words.items()
+    }
+    between = words.loc[first:last]
+    for row, cells in between[~has_number[between.index]].drop_duplicates()[:100].iterrows():
+        found, whole = cells.dropna().map(fold), list(map(spell, table.frame.iloc[row]))
+        are_names = found.nunique() == len(numeric) > 1 or any(map(table.has, filter(None, whole)))
+        if are_names and any(word not in known[name] for name, word in found.items()):
+            raise InputError(
+                f"The row '{', '.join(whole)[:60]}' seems to start a second table, with other "
+                "columns. Give each table a file or sheet of its own. If its words stand for "
+                "no value, name them in --missing."
+            )
 
 
 def _check_words(numeric: list[Column], data: np.ndarray) -> None:

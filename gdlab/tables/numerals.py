@@ -31,6 +31,10 @@ _LOOSE = re.compile(
     rf" ?(?:%|{_CURRENCY})?[)-]?|[-+]?(?i:inf|infinity)"
 )
 _MEASURE = re.compile(r"[-+−]?[.,]?\d[\d.,'’ ]*?\s?((?![eE]\d)(?:[^\W\d]|[°℃‰㎡])[\w°/^·%]*\.?)")
+_UNIT = re.compile(
+    r"(?:[fpnuµμmcdkMG]?(?:[MglLmsVAWJNΩ]|Hz|Pa|mol|bar)|pp[mb]|°[CF]|K|h|d|in|ft|oz"
+    r"|(?:sec|second|min|minute|hr|hour|day|week|month|year|lb)s?)(?:/\w+)?"
+)
 _NARROW = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}
 # Each pair rewrites a cell towards the form that a computer writes.
 _REWRITES = (
@@ -48,6 +52,14 @@ _REWRITES = (
 def looks_numeric(text: str) -> bool:
     """A quick test of one cell, for finding a file's separator and header."""
     return _LOOSE.fullmatch(text if text.isascii() else text.translate(_NARROW)) is not None
+
+
+def in_mixed_units(labels: list[str]) -> list[str]:
+    """An example of each unit, if most labels are measures and the units differ. 1st is none."""
+    found = (_MEASURE.fullmatch(label[:60]) for label in labels)
+    measures = [each for each in found if each and _UNIT.fullmatch(each[1])]
+    examples = {each[1]: each[0] for each in measures}
+    return list(examples.values()) if len(examples) > 1 and 2 * len(measures) > len(labels) else []
 
 
 @dataclass

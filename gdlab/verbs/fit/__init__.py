@@ -81,7 +81,7 @@ def fit(
         sheet: A workbook's sheet, by name or from 0.
         header: The line of the column names, from 1, or 0 for none.
         hidden: The widths of a network's layers.
-        weights: A column of row weights.
+        weights: A column of row weights, or a formula over columns, such as "1/sd^2".
         fixed: Parameters to hold, with their values.
         exclude: Columns to leave out.
         categorical: Columns to read as categories, the target too.

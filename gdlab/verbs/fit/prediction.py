@@ -1,5 +1,6 @@
 """From new rows to predictions: the part of a fit that needs none of its training rows."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gdlab import tables
+from gdlab.errors import InputError
 from gdlab.problems.models import Model
 from gdlab.verbs.fit import scores, wording
 
@@ -21,6 +23,21 @@ class Predictor:
     parameters: Any
     centre: float
     unit: float
+
+    def encoded(self, rows: Any) -> np.ndarray:
+        """A table's columns go by name; an array's are the encoded features, in order."""
+        is_listed = isinstance(rows, list | tuple) and not any(isinstance(r, Mapping) for r in rows)
+        is_array = hasattr(rows, "__array_namespace__") or isinstance(rows, np.ndarray)
+        if not (is_listed or is_array):
+            return self.encoding.apply(tables.read_table(rows, **self.reading)).X
+        names = self.encoding.names
+        try:
+            X = np.asarray(rows, float)
+            return X.reshape(len(X) if X.ndim > 1 or len(names) == 1 else 1, len(names))
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"Give a table, or an array of numbers with the columns {', '.join(names)}."
+            ) from error
 
     def outputs(self, X: np.ndarray) -> np.ndarray:
         X, scaling = np.asarray(X, float), self.model.scaling
@@ -72,6 +89,6 @@ class Predicting:
                 old_names[name] += " (input)"
         return pd.concat([rows.frame.rename(columns=old_names), added], axis=1)
 
-    def outputs(self, X: np.ndarray) -> np.ndarray:
-        """Values, or a probability for each class, for encoded rows in the table's units."""
-        return self.predictor.outputs(X)
+    def outputs(self, X: Any) -> np.ndarray:
+        """Values, or a probability for each class, for a table or an array of encoded rows."""
+        return self.predictor.outputs(self.predictor.encoded(X))

@@ -27,6 +27,7 @@ from gdlab.problems.scaling import Scaling, moments
 from gdlab.verbs.fit.curves import FormulaModel
 from gdlab.verbs.fit.named import Range, checked_ranges, checked_values, range_table, started
 from gdlab.verbs.fit.terms import FormulaTerms
+from gdlab.verbs.fit.weights import doubts, with_weights
 
 # Whether each model's target holds classes. The network's does if it looks like them.
 TAKES_CLASSES = {"linear": False, "logistic": True, "mlp": None}
@@ -183,11 +184,16 @@ def _read(source: Any, target: str, options: Options) -> tuple[tables.Design, Fo
         sep=options.sep,
         target=target,
     )
+    table.notes += doubts(table, options.weights)
+    weighted, error_bars = with_weights(table, options.weights)
+    exclude = [options.exclude] if isinstance(options.exclude, str | int) else [*options.exclude]
+    if options.features is None and options.model in TAKES_CLASSES:
+        exclude += [name for name in error_bars if name != table.find(target)]
     design = functools.partial(
         tables.design,
-        table,
+        weighted,
         target,
-        exclude=options.exclude,
+        exclude=exclude,
         categorical=() if options.categorical is None else options.categorical,
         weights=options.weights,
     )
@@ -233,7 +239,14 @@ def _without_weightless_rows(design: tables.Design, column: str | None) -> table
 
 def _check(design: tables.Design, options: Options) -> None:
     encoding = design.encoding
+    is_unread = bool({"free text", "mostly empty"} & set(design.left_out.values()))
     if encoding.classes is not None:
+        shares = [c for c in encoding.classes if isinstance(c, float) and 0 <= c <= 1]
+        advice = (
+            "For proportions, give a row for each outcome, with its count in --weights."
+            if shares == encoding.classes
+            else "For amounts, use --model linear."
+        )
         if len(encoding.classes) < 2:
             raise InputError(
                 f"The target '{encoding.target}' has one class, '{encoding.classes[0]}', "
@@ -242,13 +255,13 @@ def _check(design: tables.Design, options: Options) -> None:
         if len(encoding.classes) > max(2, 2 * design.rows_used // 3):
             raise InputError(
                 f"The target '{encoding.target}' has {len(encoding.classes):,} different values in "
-                f"{design.rows_used:,} rows, too many for classes. For amounts, use --model linear."
+                f"{design.rows_used:,} rows, too many for classes. {advice}"
             )
     if options.model not in TAKES_CLASSES:
         for term in encoding.terms:
             if term.levels is not None:
                 raise InputError(f"A formula needs numbers, but column '{term.column}' holds text.")
-    elif not encoding.names and not (options.intercept and options.model != "mlp"):
+    elif not encoding.names and (is_unread or not options.intercept or options.model == "mlp"):
         reasons = ", ".join(f"{name} ({why})" for name, why in design.left_out.items())
         raise InputError(f"No column is left to predict from. Left out: {reasons or 'none'}.")
 

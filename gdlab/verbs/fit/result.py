@@ -186,11 +186,14 @@ class Fit(Predicting, Result):
         rows = [(name, d.count, d.examples) for name, d in self.prepared.dropped.items()]
         return pd.DataFrame(rows, columns=["column", "rows", "examples"])
 
-    def band(self, X: np.ndarray, level: float = 0.95) -> np.ndarray | None:
-        """The confidence interval of `outputs(X)`, low then high; of two classes, the second's."""
+    def band(self, X: Any, level: float = 0.95) -> np.ndarray | None:
+        """The confidence interval of `outputs(X)`, low then high; of two classes, the second's.
+
+        `X` is a table, as for `predict`, or an array whose columns are `columns`.
+        """
         if self.why_no_errors or not self._covariance or len(self.classes or ()) > 2:
             return None
-        X, scaling = np.asarray(X, float), self.problem.scaling
+        X, scaling = self.predictor.encoded(X), self.problem.scaling
         X = scaling.apply(X) if scaling else X
         with np.errstate(all="ignore"):
             errors = self._covariance.errors(uncertainty.slopes(self.problem, self._parameters, X))

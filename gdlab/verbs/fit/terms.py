@@ -9,6 +9,7 @@ import numpy as np
 
 from gdlab.errors import InputError, unknown_name
 from gdlab.problems import exact
+from gdlab.problems.arithmetic import Call, Number
 from gdlab.problems.models import NEARLY_COLLINEAR
 from gdlab.tables import Table
 from gdlab.verbs.fit.curves import Curve, parsed
@@ -56,6 +57,11 @@ class FormulaTerms:
         if target in column_of.values():
             raise InputError(f"The formula predicts '{target}', so it cannot also use it.")
         _check_spelling([n for n in parameters if n not in (*declared, *lookalikes)], offered)
+        if not column_of and (taken := [name for name in declared if name in offered]):
+            raise InputError(
+                f"The formula is left with no column: {taken[0]} is a parameter, because start, "
+                "fixed or bounds names it."
+            )
         if not column_of:
             raise InputError(
                 f"The formula uses none of the columns: {', '.join(offered[:12])}. "
@@ -74,9 +80,20 @@ class FormulaTerms:
             f"{name} is a parameter. For the column '{matches[name]}', spell it so."
             for name in lookalikes
         ]
+        if _has_lone_e(parsed(text, known).tree):
+            notes.append("In the formula, e is the constant 2.718. To fit it, give --start e=1.")
         return cls(
             Curve(text, known, free, positions, tuple(fixed.items())), columns, unused, notes
         )
+
+
+def _has_lone_e(node: object) -> bool:
+    """Whether Euler's number occurs, other than as the base of a power."""
+    if isinstance(node, Number):
+        return node.text.lstrip("-") == "e"
+    if isinstance(node, Call) and node.function == "^" and isinstance(node.arguments[0], Number):
+        return _has_lone_e(node.arguments[1])
+    return isinstance(node, tuple) and any(map(_has_lone_e, node))
 
 
 def _found(table: Table, names: Any) -> list[str]:
@@ -110,7 +127,9 @@ def _useful_as_parameters(
 
 def _check_spelling(parameters: list[str], columns: list[str]) -> None:
     for name in parameters:
-        if len(name) > 2 and difflib.get_close_matches(name, columns, cutoff=0.8):
+        is_shuffled = len(name) > 3 and sorted(name) in map(sorted, columns)
+        cutoff = 0.75 if is_shuffled else 0.8  # Two of four letters swapped.
+        if len(name) > 2 and difflib.get_close_matches(name, columns, cutoff=cutoff):
             raise InputError(
                 f"{unknown_name('column', name, columns)}. If it is a parameter, "
                 "give it a value with --start."

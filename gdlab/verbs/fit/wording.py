@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from gdlab.execute import Status
@@ -98,7 +99,7 @@ def notes(fit: "Fit") -> list[str]:
         notes.append(f"Left out: {'; '.join(groups)}.")
     if not fit.columns:
         notes.append("No column is left to predict from, so the model is its intercept alone.")
-    notes += _on_the_start(fit) + _on_errors(fit)
+    notes += _on_a_listed_start(fit) + _on_the_start(fit) + _on_errors(fit)
     if is_synthetic(fit.prepared.path):
         notes.append("This table is synthetic, built to match the figures of a textbook chapter.")
     return notes
@@ -118,6 +119,15 @@ def _by_term(fit: "Fit", parts: dict[str, Any]) -> pd.DataFrame:
     remarks = dict.fromkeys(fit.undetermined, "undetermined") | dict.fromkeys(fit.fixed, "fixed")
     remarks |= {name: f"at its {side} bound" for name, side in fit.on_bounds.items()}
     return table.assign(note=[remarks.get(term, "") for term in table.term]) if remarks else table
+
+
+def _on_a_listed_start(fit: "Fit") -> list[str]:
+    start = fit.prepared.options.start
+    if not isinstance(fit.problem, FormulaModel) or np.size(start) < 2:
+        return []
+    pairs = zip(fit.problem.curve.parameters, np.ravel(start).astype(float), strict=True)
+    typed = ",".join(f"{name}={value:g}" for name, value in pairs)
+    return [f"A start without names goes in alphabetical order, so it was --start {typed}"]
 
 
 def _on_the_start(fit: "Fit") -> list[str]:
