@@ -136,3 +136,10 @@ def test_a_listed_start_is_spelt_out():
 def test_a_refusal_names_the_cause(table, options, message):
     with pytest.raises(InputError, match=message):
         table_problem(table, "y", **options)
+
+
+@pytest.mark.parametrize("text", ["x\n10 mg\n2.5 mg\n", "x\n10 mg\n2,5 mg\n"])
+def test_one_column_of_measures_is_not_split_at_its_spaces(tmp_path, text):
+    (tmp_path / "new.csv").write_text(text)
+    encoding = design(read_table({"x": ["1 mg", "2 mg"], "y": [1, 2]}), "y").encoding
+    assert encoding.apply(read_table(tmp_path / "new.csv")).X.tolist() == [[10], [2.5]]

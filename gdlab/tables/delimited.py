@@ -15,7 +15,7 @@ import pyarrow.csv
 from gdlab.errors import InputError
 from gdlab.tables.cells import TEXT, spell
 from gdlab.tables.layout import ROWS_SAMPLED, Row, find_header
-from gdlab.tables.numerals import PLAIN, TWO_READINGS, looks_numeric, parse_numerals
+from gdlab.tables.numerals import PLAIN, TWO_READINGS, common_unit, looks_numeric, parse_numerals
 from gdlab.tables.table import Table, from_grid
 
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
@@ -120,6 +120,9 @@ def _separator(lines: list[str]) -> str:
     lines = [re.sub(r'"[^"]*"', _masked, line[:2000]) for line in lines if line.strip()][:60]
     if _ONE_COLUMN_WITH_COMMAS.fullmatch("".join(lines)):
         return ";"
+    is_one_name = bool(lines[1:]) and not set(lines[0].strip()) & set(SEPARATORS + " ")
+    if is_one_name and all(common_unit(spell(line)) for line in lines[1:]):
+        return ";" if "," in "".join(lines) else ","
     split = {mark: [row for row in _split(lines, mark) if row[1:]] for mark in SEPARATORS + " "}
     digits = {
         mark: sum(len(cell) for row in rows for cell in row if looks_numeric(spell(cell)))

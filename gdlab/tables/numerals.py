@@ -54,11 +54,16 @@ def looks_numeric(text: str) -> bool:
     return _LOOSE.fullmatch(text if text.isascii() else text.translate(_NARROW)) is not None
 
 
+def common_unit(cell: str) -> str | None:
+    """The mg of 10 mg; but the st of 1st is no unit."""
+    found = _MEASURE.fullmatch(cell[:60])
+    return found[1] if found and _UNIT.fullmatch(found[1]) else None
+
+
 def in_mixed_units(labels: list[str]) -> list[str]:
-    """An example of each unit, if most labels are measures and the units differ. 1st is none."""
-    found = (_MEASURE.fullmatch(label[:60]) for label in labels)
-    measures = [each for each in found if each and _UNIT.fullmatch(each[1])]
-    examples = {each[1]: each[0] for each in measures}
+    """An example of each unit, if most labels are measures and the units differ."""
+    measures = [(unit, label) for label in labels if (unit := common_unit(label))]
+    examples = dict(measures)
     return list(examples.values()) if len(examples) > 1 and 2 * len(measures) > len(labels) else []
 
 

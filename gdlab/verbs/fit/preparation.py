@@ -186,7 +186,8 @@ def _read(source: Any, target: str, options: Options) -> tuple[tables.Design, Fo
     )
     table.notes += doubts(table, options.weights)
     weighted, error_bars = with_weights(table, options.weights)
-    exclude = [options.exclude] if isinstance(options.exclude, str | int) else [*options.exclude]
+    given = options.exclude
+    exclude: list[Any] = [given] if isinstance(given, str | int) else [*given]
     if options.features is None and options.model in TAKES_CLASSES:
         exclude += [name for name in error_bars if name != table.find(target)]
     design = functools.partial(
