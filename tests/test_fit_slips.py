@@ -127,6 +127,8 @@ def test_a_listed_start_is_spelt_out():
     ("table", "options", "message"),
     [
         ({"x": X, "y": [f"{y} ± 0.3" for y in Y]}, {}, "each as one number"),
+        (LINE, {"model": "y ~ x"}, "with its parameters"),
+        (LINE, {"model": "a*np.exp(x)"}, "exp, not np.exp"),
         (LINE, {"model": "a*x", "start": {"x": 1}}, "x is a parameter"),
         ({"x": X, "y": np.array(Y) / 20}, {"model": "logistic"}, "a row for each outcome"),
         (LINE | {"temp": SD}, {"model": "a*x+b*tmep"}, "Did you mean 'temp'"),

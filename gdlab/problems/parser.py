@@ -23,9 +23,11 @@ MOST_CHARACTERS = 10_000
 MOST_NESTING = 50
 
 ROOTS = {"√": "sqrt", "∛": "cbrt"}
-HINTS = {",": " (write decimals with a point)"} | dict.fromkeys(
-    "=<>≤≥", " (a formula is one expression, with no equation or constraint)"
-)
+HINTS = {
+    ",": " (write decimals with a point)",
+    ".": " (write a function by its name alone: exp, not np.exp)",
+    "~": " (write the model with its parameters, as a + b*x)",
+} | dict.fromkeys("=<>≤≥", " (a formula is one expression, with no equation or constraint)")
 
 
 class Expression:
