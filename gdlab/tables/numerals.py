@@ -31,6 +31,10 @@ _LOOSE = re.compile(
     rf" ?(?:%|{_CURRENCY})?[)-]?|[-+]?(?i:inf|infinity)"
 )
 _MEASURE = re.compile(r"[-+−]?[.,]?\d[\d.,'’ ]*?\s?((?![eE]\d)(?:[^\W\d]|[°℃‰㎡])[\w°/^·%]*\.?)")
+_UNIT = re.compile(
+    r"(?:[fpnuµμmcdkMG]?(?:[MglLmsVAWJNΩ]|Hz|Pa|mol|bar)|pp[mb]|°[CF]|K|h|d|in|ft|oz"
+    r"|(?:sec|second|min|minute|hr|hour|day|week|month|year|lb)s?)(?:/\w+)?"
+)
 _NARROW = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}
 # Each pair rewrites a cell towards the form that a computer writes.
 _REWRITES = (
@@ -48,6 +52,19 @@ _REWRITES = (
 def looks_numeric(text: str) -> bool:
     """A quick test of one cell, for finding a file's separator and header."""
     return _LOOSE.fullmatch(text if text.isascii() else text.translate(_NARROW)) is not None
+
+
+def common_unit(cell: str) -> str | None:
+    """The mg of 10 mg; but the st of 1st is no unit."""
+    found = _MEASURE.fullmatch(cell[:60])
+    return found[1] if found and _UNIT.fullmatch(found[1]) else None
+
+
+def in_mixed_units(labels: list[str]) -> list[str]:
+    """An example of each unit, if most labels are measures and the units differ."""
+    measures = [(unit, label) for label in labels if (unit := common_unit(label))]
+    examples = dict(measures)
+    return list(examples.values()) if len(examples) > 1 and 2 * len(measures) > len(labels) else []
 
 
 @dataclass
