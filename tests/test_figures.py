@@ -299,7 +299,7 @@ def test_an_optimizer_keeps_its_colour_in_any_company():
 
     one, other = colours(gd.SGD(0.1), gd.Adam(0.1)), colours(gd.Adam(0.3), gd.Momentum(0.1))
     assert one["Adam"] == other["Adam"]
-    assert len({one["SGD"], one["Adam"], other["Momentum"]}) == 3
+    assert len({one["gradient descent"], one["Adam"], other["Momentum"]}) == 3
 
 
 def test_the_race_has_a_band_over_seeds():

@@ -67,7 +67,9 @@ def _trials(
         first, gradient = float(rule.at_step(step).lr), np.asarray(rule.clipped(taken.gradient))
     count, trials = int(taken.state["trials"]), list[dict[str, object]]()
     for rate in first * float(rule.shrink) ** np.arange(count):
-        point = np.clip(x - rate * gradient, *job.problem.bounds or (None, None)).astype(x.dtype)
+        point = np.clip(x - rate * gradient, *job.problem.bounds or (-np.inf, np.inf)).astype(
+            x.dtype
+        )
         trials.append({
             "trial rate": rate,
             "trial loss": take_step(job, point, None, step).loss,
