@@ -3,6 +3,7 @@
 import textwrap
 
 from gdlab.reports import runs
+from gdlab.verbs import naming
 from gdlab.verbs.run import Diagnosis, Run
 from gdlab.views.files import Draw
 
@@ -12,7 +13,7 @@ def figures(diagnosis: Diagnosis) -> dict[str, Draw]:
 
     def both(label: str | None) -> runs.Labelled:
         fixed = [] if fix is None else [(f"fixed: {_change(diagnosis, fix)}", fix)]
-        return [(label or repr(run.optimizer), run), *fixed]
+        return [(label or naming.method(run.job), run), *fixed]
 
     kinds = runs.together(both, run.problem, "" if fix is None else ": the run and its fix")
     if fix is not None and fix.problem is not run.problem:  # They have no landscape in common.
@@ -24,5 +25,5 @@ def _change(diagnosis: Diagnosis, fix: Run) -> str:
     from gdlab.diagnosis.changes import in_words
 
     if repr(fix.optimizer) != repr(diagnosis.run.optimizer):
-        return repr(fix.optimizer)
+        return naming.method(fix.job)
     return textwrap.shorten(in_words(diagnosis.changes).partition(" ")[2], 48, placeholder=" ...")
