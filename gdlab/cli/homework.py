@@ -1,5 +1,6 @@
 """The gradients and optimizers in a student's file, found by their names, and checked."""
 
+import functools
 import json
 import re
 from collections.abc import Callable
@@ -17,6 +18,9 @@ from gdlab.verbs.result import Result
 
 DEFINITION = re.compile(r"^(?:def +|class +|(?=\w+ *= *lambda))([^\W_]\w*)", re.MULTILINE)
 GRADIENT = re.compile(r"_?(grad(ient)?s?|deriv(ative)?s?|prime)_?|^d(?=[fgJL]\d?$|_|loss|cost)_?")
+PARTIAL = re.compile(r"d(f|g|J|L|loss|cost)_?d(\w+)")  # Such as df_dx.
+# Methods and derivatives for which there is nothing to compare with.
+OTHER = re.compile(r"newton|bfgs|secant|line_?search|backtrack|armijo|ascent|hess", re.IGNORECASE)
 LOSS = re.compile(r"f|J|L|.*(loss|cost|mse|error|objective).*")
 
 
@@ -34,12 +38,13 @@ def checks(command: Command) -> dict[str, Result | str]:
     if options.reference and not asked:
         raise InputError(f"--reference is for one optimizer, as in {file}:step.")
     rules = [name for name in names if rule_named(name) or options.reference]
-    gradients = [name for name in names if GRADIENT.search(name) and name not in rules]
+    others = [name for name in names if OTHER.search(name) and name not in rules]
+    gradients = [name for name in names if _is_gradient(name) and name not in rules + others]
     if options.gradient:
-        rules, gradients = [], names if asked else gradients
+        rules, others, gradients = [], [], names if asked else gradients
         if not gradients:
             raise InputError(f"Say which function of {file} is the gradient, as in {file}:name.")
-    if not (rules or gradients):
+    if not (rules or gradients or (others and (asked or not _has_problem(file)))):
         return {}
 
     contents = scripts.contents(file)
@@ -49,12 +54,27 @@ def checks(command: Command) -> dict[str, Result | str]:
         mine = scripts.named(contents, name, file)
         if name in rules:
             return _optimizer_check(mine, options.reference)
+        if name in others:
+            raise InputError(
+                f"gdlab has no reference for {name}. It checks gradients, and rules that use only "
+                "the gradient to descend; name the rule with --reference."
+            )
+        if partial := PARTIAL.fullmatch(name):
+            mine = _whole_gradient(partial[1], mine, contents)
         if given:
             return gd.check_gradient(given, mine)
         at = only_point(command[Source].start)
         return gd.check_gradient(_loss_for(name, contents, file), mine, at)
 
-    found = {name: check(name) if asked else _tried(check, name) for name in gradients + rules}
+    # Partial derivatives of one loss make one gradient.
+    groups: dict[str, list[str]] = {}
+    for name in gradients + rules + others:
+        partial = PARTIAL.fullmatch(name)
+        groups.setdefault(f"d{partial[1]}/" if partial else name, []).append(name)
+    found = {
+        ", ".join(group): check(group[0]) if asked else _tried(check, group[0])
+        for group in groups.values()
+    }
     if not (asked or given) and isinstance(problem := contents.get("problem"), gd.Problem):
         found["problem"] = gd.check(problem)
     return found
@@ -81,6 +101,33 @@ def _defined(file: str) -> list[str]:
     return list(dict.fromkeys(DEFINITION.findall(text)))
 
 
+def _has_problem(file: str) -> bool:
+    text = Path(file).expanduser().read_text(encoding="utf-8", errors="replace")
+    return bool(re.search(r"^(def +)?problem\b", text, re.MULTILINE))
+
+
+def _is_gradient(name: str) -> bool:
+    return bool(GRADIENT.search(name) or PARTIAL.fullmatch(name))
+
+
+def _partials(loss: str, mine: Any, contents: dict[str, Any]) -> dict[str, Any]:
+    """The file's partial derivatives of this loss, by variable, in the order of the arguments."""
+    matches = filter(None, map(PARTIAL.fullmatch, contents))
+    by_variable = {match[2]: contents[match[0]] for match in matches if match[1] == loss}
+    return {name: by_variable[name] for name in argument_names(mine, 0) if name in by_variable}
+
+
+def _whole_gradient(loss: str, mine: Any, contents: dict[str, Any]) -> Callable[..., Any]:
+    parts = list(_partials(loss, mine, contents).values()) or [mine]
+
+    @functools.wraps(mine)
+    def gradient(*args: Any, **keywords: Any) -> Any:
+        values = tuple(part(*args, **keywords) for part in parts)
+        return values if len(values) > 1 else values[0]
+
+    return gradient
+
+
 def _tried(check: Callable[[str], Result], name: str) -> Result | str:
     try:
         return check(name)
@@ -99,11 +146,11 @@ def _optimizer_check(mine: Any, spec: str | None) -> Result:
 def _loss_for(gradient: str, contents: dict[str, Any], file: str) -> Any:
     """Its namesake, as `mse` is of `mse_grad`; else `problem`; else the loss with its arguments."""
     defined = [
-        name
-        for name in _defined(file)
-        if callable(contents.get(name)) and not GRADIENT.search(name)
+        name for name in _defined(file) if callable(contents.get(name)) and not _is_gradient(name)
     ]
-    losses = [name for name in defined if name == GRADIENT.sub("", gradient)]
+    partial = PARTIAL.fullmatch(gradient)
+    stem = partial[1] if partial else GRADIENT.sub("", gradient)
+    losses = [name for name in defined if name == stem]
     losses = losses or ["problem"] * isinstance(contents.get("problem"), gd.Problem)
     losses = losses or [name for name in defined if LOSS.fullmatch(name)]
     if takes_the_loss(contents[gradient]):  # It must suit any.

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import unicodedata
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -16,7 +17,14 @@ USUAL_VARIABLES = {"x", "y", "z"}
 _SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻"
 _FROM_SUPERSCRIPT = str.maketrans(_SUPERSCRIPTS, "0123456789-")
 _SYMBOLS = str.maketrans({"−": "-", "–": "-", "×": "*", "·": "*", "⋅": "*", "÷": "/"})
-_NAME = rf"[^\W\d{_SUPERSCRIPTS}π][^\W{_SUPERSCRIPTS}π]*"
+_FRACTIONS = "¼-¾⅐-⅞"
+_NAME = rf"[^\W\d{_SUPERSCRIPTS}{_FRACTIONS}π][^\W{_SUPERSCRIPTS}{_FRACTIONS}π]*"
+# Numbers with two readings, and how to write each.
+_DOUBTFUL = {
+    rf"(?<![\w.^])[0-9.]+\s*[{_FRACTIONS}]": "Write + or * before the fraction",
+    r"(?<![\w.])[0-9.]+e\+[0-9]+(?=[^\W\d]|\()": "Write * before e if it is the constant, or else "
+    "after the number",
+}
 _TOKEN = re.compile(
     rf"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)|(?P<name>{_NAME}|π)"
     rf"|`(?P<quoted>[^`]+)`|(?P<superscript>[{_SUPERSCRIPTS}]+)|(?P<symbol>\*\*|\S)"
@@ -37,9 +45,11 @@ def tokens_of(text: str, known: Collection[str]) -> list[Token]:
     """Names in `known`, and the arguments in a leading `f(a, b) =`, are never taken apart."""
     definition = _DEFINITION.match(text)
     declared = {*known, *re.findall(r"\w+", definition[1] or "" if definition else "")}
-    found = [
-        _token(match) for match in _TOKEN.finditer(text, definition.end() if definition else 0)
-    ]
+    matches = _TOKEN.finditer(text, definition.end() if definition else 0)
+    found = [token for match in matches for token in _spelt_out(_token(match))]
+    for pattern, advice in _DOUBTFUL.items():
+        if doubt := re.search(pattern, re.sub("`[^`]+`", "``", text)):
+            raise InputError(f"'{doubt[0]}' in the formula is ambiguous. {advice}.")
     found.append(Token("end", "", len(text)))
     alone = {token.text for token in found if token.kind in ("name", "quoted")} - {"e"}
     variables = alone | declared | (set() if declared else USUAL_VARIABLES)
@@ -67,6 +77,15 @@ def _token(match: re.Match[str]) -> Token:
     elif kind == "symbol":
         word = word.translate(_SYMBOLS).replace("**", "^")
     return Token(kind, word, match.start())
+
+
+def _spelt_out(token: Token) -> list[Token]:
+    """A fraction such as ½ is (1/2)."""
+    if token.kind != "symbol" or not re.fullmatch(f"[{_FRACTIONS}]", token.text):
+        return [token]
+    above, below = re.findall("[0-9]+", unicodedata.normalize("NFKC", token.text))
+    parts = "(", above, "/", below, ")"
+    return [Token("number" if p.isdigit() else "symbol", p, token.position) for p in parts]
 
 
 def _factors(word: str, variables: set[str], declared: set[str], has_context: bool) -> list[str]:

@@ -163,6 +163,8 @@ class Run(Result):
         if self.best_step is not None:
             facts["best step"] = f"{self.best_step:,}, where x and the figures below are from"
         facts |= self._score_facts()
+        if ran_out(self.outcome)[0]:
+            facts["digits"] = "at least half of the precision's; more steps would add the rest"
         facts["at"] = point_text(self.problem, self.outcome.x[0])
         if self.problem.bounds:
             facts["bounds that hold"] = naming.bounds_met(self.problem, self.outcome.x[0])
@@ -227,6 +229,13 @@ class Diagnosis(Result):
 
     def call(self) -> str:
         return f"{self.run.call()}.diagnose()"
+
+
+def ran_out(outcome: Outcome) -> np.ndarray:
+    """Which runs count as converged only by the looser tolerance for a run that is out of steps."""
+    job = outcome.job
+    may_stop = job.settings.early_stop is not False and job.settings.tol is None and job.budget > 0
+    return (outcome.status == Status.CONVERGED) & (outcome.steps >= job.budget) & may_stop
 
 
 def setting_facts(job: Job) -> dict[str, str]:

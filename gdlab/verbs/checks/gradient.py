@@ -1,5 +1,6 @@
 """Compare a gradient written by hand with the true one."""
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Callable
@@ -21,6 +22,10 @@ from gdlab.verbs.result import Result
 # How far each test point lies from the start, in units of the parameters' own sizes. The start is
 # not among them: at zero many mistakes vanish, and at a kink two right answers may differ.
 DISTANCES = (0.01, 0.1, 0.1, 0.3, 0.3, 1, 1, 1, 2, 2, 4, 4)
+# A function of a few numbers is also tried far off, where it may have another branch.
+FAR_DISTANCES = np.array([6, 12, 25, 50, 100, 1000])
+MOST_TRIED_FAR = 3
+FAR_TOLERANCE = 0.01
 TOLERANCE = {"float64": 1e-6, "float32": 1e-3}
 MOST_NAMED = 6
 FEW_DIGITS = 2  # Agreement to this many may be a finite difference.
@@ -96,12 +101,48 @@ def check_gradient(
         checks, failures = [], []
         for reading in signatures.readings(gradient, problem):
             try:
-                checks.append(_compared(reading, source, points, true, noise))
+                check = _compared(reading, source, points, true, noise)
+                if check and at is None:
+                    check = _further_off(check, reading, source, points)
+                checks.append(check)
             except InputError as error:
                 failures.append(error)
     if not checks:
         raise failures[0]
     return min(checks, key=lambda check: (not check.ok, check.factor is None))
+
+
+def _further_off(
+    near: GradientCheck, reading: Reading, source: Truth, points: np.ndarray
+) -> GradientCheck:
+    """The first plain fault beyond the points that passed; else how far the test went."""
+    problem = source.problem
+    start = problem.flat_starts([0])[0]
+    is_small = not problem.rows and len(start) <= MOST_TRIED_FAR
+    signs = np.array(list(itertools.product((1, -1), repeat=len(start) if is_small else 0)))
+    tested = [points]
+    for distance in FAR_DISTANCES if is_small and "finite difference" not in near.message else ():
+        # Uneven sizes keep the points off round numbers and diagonals, where kinks lie.
+        sizes = np.maximum(np.abs(start), 1) * np.linspace(1.013, 1.217, len(start))
+        far = (start + distance * signs * sizes).astype(points.dtype)
+        with contextlib.suppress(InputError, ArithmeticError, ValueError):  # Overflow is no fault.
+            (true, noise), yours = source.at(far), _called(reading, far)
+            usable = np.isfinite(true + noise + yours).all(axis=1)
+            floor = FAR_TOLERANCE * np.abs(true) + np.abs(source.at(points)[0]).min(axis=0) * 1e-3
+            if usable.any():
+                noise = noise + floor + np.finfo(far.dtype).tiny
+                check = _compared(reading, source, far[usable], true[usable], noise[usable])
+                if not check:
+                    where = _listed(check.components, len(start))
+                    message = (
+                        f"Your gradient is right near the start, but wrong in {where} further off. "
+                        "Look for a branch that it lacks, as beyond a kink or a clip."
+                    )
+                    return GradientCheck(problem, message, None, check.table)
+                tested.append(far[usable])
+    low, high = (number(end(np.vstack(tested)), 2) for end in (np.min, np.max))
+    message = f"{near.message} It was tried with values from {low} to {high}."
+    return GradientCheck(problem, message, None, near.table)
 
 
 def _compared(

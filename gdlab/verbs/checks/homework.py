@@ -136,12 +136,16 @@ class Homework:
         paths, failures = [], []
         quiet = contextlib.redirect_stdout(io.StringIO())
         with precision(float), np.errstate(all="ignore"), quiet:
-            for way, is_scalar in itertools.product(ways, (False, True)):
+            for way in ways:
                 try:
-                    if is_scalar:  # For a rule that uses math.sqrt.
-                        paths.append(np.column_stack([*map(way, start.tolist(), gradients.T)]))
-                    else:
-                        paths.append(way(start, gradients))
+                    paths.append(way(start, gradients))
+                except Exception as error:
+                    failures.append(error)
+            # A number at a time suits math.sqrt, but would hide a sum over the parameters.
+            takes_arrays = any((path != start).any() for path in paths)
+            for way in [] if takes_arrays else ways:
+                try:
+                    paths.append(np.column_stack([*map(way, start.tolist(), gradients.T)]))
                 except Exception as error:
                     failures.append(error)
         if paths:

@@ -183,6 +183,8 @@ def _hint(table: pd.DataFrame, step: int, mine: Optimizer | Homework, reference:
         if not (callable(value) or callable(other)) and other != value:
             return f"Their settings differ: {name} is {value} and {other}."
     if not np.isfinite(table["yours"]).all():
+        if not np.isfinite(table["yours"]["varied"]) and np.isfinite(table["yours"]["steady"]):
+            return "It is not finite where the gradient is negative: is a square missing?"
         if np.isfinite(table["yours"]["steady"]):
             return "It is not finite where the gradient is 0: is eps missing from a division?"
         return "It is not finite. `step` counts from 0, so a bias correction needs step + 1."
@@ -193,6 +195,11 @@ def _hint(table: pd.DataFrame, step: int, mine: Optimizer | Homework, reference:
         )
     with np.errstate(all="ignore"):
         ratios = table["yours"] / table["reference"]
+    if step == 0 and abs(ratios["large"] - 1) < 1e-4 and abs(ratios["steady"]) < 0.01:
+        return (
+            "A large gradient in one parameter shrinks the steps of the others, so look for a sum "
+            "or a norm where each parameter should have its own square."
+        )
     if step == 0 and abs(ratios["large"] - 1) < 1e-4:
         return (
             "They agree on large gradients and not on small ones, so look at eps, or at the value "

@@ -18,11 +18,13 @@ def ranks(
     dtype: Any,
     tol: float | None,
     error: np.ndarray | float = 0.0,
+    ran_out: np.ndarray | bool = False,
 ) -> np.ndarray:
     """A rank from 1 for each row. One that cannot be told from its group's leader shares its rank.
 
     `units` is the number of independent trials: with starts and seeds, the seeds. Scores that
-    differ by less than their `error` count as equal.
+    differ by less than their `error` count as equal. Of those that `ran_out` of steps when all but
+    converged, the nearer to the minimum is ahead.
     """
     eps = float(np.finfo(dtype).eps)
     losses = _comparable(scores.levelled(dtype, tol, error), scores.first_loss, eps)
@@ -31,6 +33,8 @@ def ranks(
     criteria = (
         [costs, np.where(scores.arrived, losses.min(), losses)] if has_goal else [losses, costs]
     )
+    slopes = np.where(ran_out, scores.grad_norm, 0).astype(float)
+    criteria.append(np.log(np.maximum(slopes, np.finfo(float).tiny)))
     criteria = [by_unit(values, units) for values in criteria]
     order = np.lexsort([mean(values) for values in reversed(criteria)])
     result = np.ones(len(order), int)

@@ -14,6 +14,7 @@ from gdlab.verbs import naming
 from gdlab.verbs.compare import curves, evidence, table
 from gdlab.verbs.compare.race import Race
 from gdlab.verbs.result import Result
+from gdlab.verbs.run import ran_out
 from gdlab.verbs.scores import (
     Scores,
     falls_for_ever,
@@ -94,8 +95,7 @@ class Comparison(Result):
             why = f": these runs cannot tell them apart by {heading}" if others else ""
             return f"{who} on {name_of(self.problem)}{why}."
         rows = self._standings()
-        values = self._deciding_values().loc[rows.index[[0, len(self.winners)]]]
-        ours, theirs = _shown(str(self.decided_by), values, 3)
+        ours, theirs = self._deciding_text(rows.index[[0, len(self.winners)]], 3)
         rival = self._name(rows.optimizer.iloc[len(self.winners)])
         against = f", against {theirs} for {rival}" if theirs != "-" else ""
         return f"{who} on {name_of(self.problem)}, with {feat}: {ours}{against}."
@@ -125,8 +125,7 @@ class Comparison(Result):
         rows["optimizer"] = rows.optimizer.map(self._name)
         shown = rows[["rank", "optimizer"]].copy()
         if self.decided_by:
-            values = self._deciding_values().loc[rows.index]
-            shown[FIGURES[self.decided_by][0]] = _shown(self.decided_by, values, 6)
+            shown[FIGURES[self.decided_by][0]] = self._deciding_text(rows.index, 6)
         shown[FIGURES[score][0]] = _shown(score, rows[score], 6)
         if self._units > 1:
             ends = zip(rows[f"{score}_low"], rows[f"{score}_high"], strict=True)
@@ -232,7 +231,20 @@ class Comparison(Result):
 
     def _ranked(self, scores: Scores, error: np.ndarray | float = 0.0) -> np.ndarray:
         job, has_goal = self._job, self.measure == "steps"
-        return evidence.ranks(scores, self._units, has_goal, job.dtype, job.settings.tol, error)
+        ran_out = self._ran_out & scores.arrived
+        tol = job.settings.tol
+        return evidence.ranks(scores, self._units, has_goal, job.dtype, tol, error, ran_out)
+
+    @functools.cached_property
+    def _ran_out(self) -> np.ndarray:
+        return np.array([ran_out(runs.outcome) for runs in self.sweeps.values()])
+
+    def _deciding_text(self, places: pd.Index, digits: int) -> list[str]:
+        """A run that the budget cut short would have needed more gradients than it had."""
+        texts = _shown(str(self.decided_by), self._deciding_values().loc[places], digits)
+        is_short = (self._ran_out.mean(axis=1) >= 0.5) & (self.decided_by == "evaluations")
+        pairs = zip(texts, is_short[places], strict=True)
+        return [f"over {text}" if short and text != "-" else text for text, short in pairs]
 
     def _first(self, ranks: np.ndarray) -> list[str]:
         return [label for label, rank in zip(self.sweeps, ranks, strict=True) if rank == 1]
