@@ -205,6 +205,8 @@ class _Parser:
         if kind == "name" and text not in self.known:
             if text in CONSTANTS:
                 return Number(CONSTANTS[text], text)
+            if text in WRITTEN_AS and self.sees_factor():
+                raise self.error(f"there is no function {text}, so write {WRITTEN_AS[text]}")
             if self.sees("(") and len(text.rstrip("0123456789")) > 1:
                 raise unknown_name("function", text, FUNCTIONS)
         self.variables.add(text)
@@ -230,7 +232,9 @@ class _Parser:
         else:
             arguments = [] if name in TWO_ARGUMENTS else [self.bare_argument(written)]
         if len(arguments) != 1 + (name in TWO_ARGUMENTS):
-            raise self.error(f"{name} takes {'two arguments' if name in TWO_ARGUMENTS else 'one'}")
+            takes = "two arguments" if name in TWO_ARGUMENTS else "one argument"
+            base = " (for base b, write log(x)/log(b))" * (name == "log")
+            raise self.error(f"{name} takes {takes}{base}")
         node = Call(name, tuple(arguments))
         return node if power is None else Call("^", (node, power))
 
