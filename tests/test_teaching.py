@@ -96,3 +96,17 @@ def test_the_budget_is_not_taken_for_the_steps_to_converge():
     assert "against over 100" in gd.compare(bowl, [gd.SGD(0.09), gd.Newton()], steps=100).message
     assert "more steps" in str(gd.minimize(bowl, gd.SGD(0.09), steps=100))
     assert "more steps" not in str(gd.minimize(bowl, gd.SGD(0.09), steps=200))
+
+
+def test_a_walkthrough_shows_a_changing_rate_and_a_bound():
+    boxed = gd.formula("(x - 3)^2", x0=0).within((0, 2))
+    table = gd.minimize(boxed, gd.SGD(lambda t: 0.3 / (1 + t)), steps=5).walkthrough(2)
+    assert table["step's rate"][:2].tolist() == pytest.approx([0.3, 0.15])
+    assert table["ends on a bound"][:2].tolist() == ["no", "yes"]
+
+
+def test_the_first_line_of_a_fit_is_in_view():
+    marks = {"hours": [1, 2, 3, 4], "mark": [82, 85, 87, 90]}
+    ax = gd.fit(marks, "mark", optimizer=gd.SGD(0.1), steps=40).plot("fitting")
+    (model,) = (each for each in ax.figure.axes if each.get_ylabel() == "mark")
+    assert model.get_ylim()[0] <= model.lines[0].get_ydata().min()

@@ -51,6 +51,12 @@ def _workings(job: Job, x: np.ndarray, taken: Step, step: int) -> list[dict[str,
         return [
             {"trials": int(taken.state["trials"]), "next damping": float(taken.state["damping"])}
         ]
+    if any(callable(getattr(rule, name, None)) for name in ("lr", "lr_scale")):
+        with precision(job.dtype):
+            shown["step's rate"] = float(getattr(rule.at_step(step), "lr", np.nan))
+    if job.problem.bounds:
+        is_on = (taken.x == job.problem.bounds[0]) | (taken.x == job.problem.bounds[1])
+        shown["ends on a bound"] = "yes" if is_on.any() else "no"
     if isinstance(rule, Newton) and len(x) <= MOST_PARAMETERS_FOR_HESSIAN and not job.is_noisy:
         hessian, label = curvature.hessian(job.objective, x), job.problem.label
         for i, j in itertools.combinations_with_replacement(range(len(x)), 2):

@@ -28,8 +28,10 @@ def moving_curve(
     (line,) = ax.plot(grid, curves[-1], color=colour, linewidth=2.2)
     on_step(line, steps, lambda step: line.set_ydata(curves[np.sum(steps[1:] <= step)]))
     low, high = style.limits(y, margin=1)
-    ends = curves[[0, -1]]
+    # The start is always in view, since the model moves most from there. An end may have diverged.
+    first, last = curves[0], curves[-1]
+    ends = np.append(first[np.isfinite(first)], last[(last > low) & (last < high)])
     style.scale(ax, "x", x, log=False)
-    style.scale(ax, "y", np.append(y, ends[(ends > low) & (ends < high)]), log=False)
+    style.scale(ax, "y", np.append(y, ends), log=False)
     ax.set_box_aspect(1)
     return style.finish(ax, "the model", *labels)
