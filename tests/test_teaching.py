@@ -50,7 +50,7 @@ def test_numbers_with_two_readings_are_refused(text):
         ("cot x", "1/tan(x)"),
         ("e^{-x^2}", "round brackets"),
         ("[x-1]^2", "round brackets"),
-        ("np.sin(x)", "with no np."),
+        ("np.sin(x)", "by its name alone"),
     ],
 )
 def test_other_notations_get_a_hint(text, hint):

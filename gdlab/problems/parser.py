@@ -29,7 +29,6 @@ HINTS = {
     "~": " (write the model with its parameters, as a + b*x)",
 } | dict.fromkeys("=<>≤≥", " (a formula is one expression, with no equation or constraint)")
 HINTS |= dict.fromkeys("[]{}", " (group with round brackets)")
-HINTS["."] = " (write a function alone, with no np. or math. before it)"
 WRITTEN_AS = {"pow": "x^n", "cot": "1/tan(x)", "sec": "1/cos(x)", "csc": "1/sin(x)"}
 
 

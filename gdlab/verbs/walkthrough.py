@@ -51,9 +51,9 @@ def _workings(job: Job, x: np.ndarray, taken: Step, step: int) -> list[dict[str,
         return [
             {"trials": int(taken.state["trials"]), "next damping": float(taken.state["damping"])}
         ]
-    if any(callable(getattr(rule, name, None)) for name in ("lr", "lr_scale")):
+    if rule.has_schedule and rule.has_rate:
         with precision(job.dtype):
-            shown["step's rate"] = float(getattr(rule.at_step(step), "lr", np.nan))
+            shown["step's rate"] = float(rule.at_step(step).hyperparameters[rule.rate_name])
     if job.problem.bounds:
         is_on = (taken.x == job.problem.bounds[0]) | (taken.x == job.problem.bounds[1])
         shown["ends on a bound"] = "yes" if is_on.any() else "no"
