@@ -28,6 +28,8 @@ HINTS = {
     ".": " (write a function by its name alone: exp, not np.exp)",
     "~": " (write the model with its parameters, as a + b*x)",
 } | dict.fromkeys("=<>≤≥", " (a formula is one expression, with no equation or constraint)")
+HINTS |= dict.fromkeys("[]{}", " (group with round brackets)")
+WRITTEN_AS = {"pow": "x^n", "cot": "1/tan(x)", "sec": "1/cos(x)", "csc": "1/sin(x)"}
 
 
 class Expression:
@@ -205,6 +207,8 @@ class _Parser:
         if kind == "name" and text not in self.known:
             if text in CONSTANTS:
                 return Number(CONSTANTS[text], text)
+            if text in WRITTEN_AS and self.sees_factor():
+                raise self.error(f"there is no function {text}, so write {WRITTEN_AS[text]}")
             if self.sees("(") and len(text.rstrip("0123456789")) > 1:
                 raise unknown_name("function", text, FUNCTIONS)
         self.variables.add(text)
@@ -230,7 +234,9 @@ class _Parser:
         else:
             arguments = [] if name in TWO_ARGUMENTS else [self.bare_argument(written)]
         if len(arguments) != 1 + (name in TWO_ARGUMENTS):
-            raise self.error(f"{name} takes {'two arguments' if name in TWO_ARGUMENTS else 'one'}")
+            takes = "two arguments" if name in TWO_ARGUMENTS else "one argument"
+            base = " (for base b, write log(x)/log(b))" * (name == "log")
+            raise self.error(f"{name} takes {takes}{base}")
         node = Call(name, tuple(arguments))
         return node if power is None else Call("^", (node, power))
 
