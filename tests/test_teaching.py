@@ -110,3 +110,11 @@ def test_the_first_line_of_a_fit_is_in_view():
     ax = gd.fit(marks, "mark", optimizer=gd.SGD(0.1), steps=40).plot("fitting")
     (model,) = (each for each in ax.figure.axes if each.get_ylabel() == "mark")
     assert model.get_ylim()[0] <= model.lines[0].get_ydata().min()
+
+
+def test_a_loop_with_its_own_gradient_is_told_to_take_one():
+    def gradient_descent(x0, lr, steps):
+        return x0 * (1 - 2 * lr) ** steps
+
+    with pytest.raises(gd.InputError, match="an argument named grad"):
+        gd.check_optimizer(gradient_descent)

@@ -140,7 +140,7 @@ def _further_off(
                     )
                     return GradientCheck(problem, message, None, check.table)
                 tested.append(far[usable])
-    low, high = (number(end(np.vstack(tested)), 2) for end in (np.min, np.max))
+    low, high = (number(float(number(end(np.vstack(tested)), 2))) for end in (np.min, np.max))
     message = f"{near.message} It was tried with values from {low} to {high}."
     return GradientCheck(problem, message, None, near.table)
 

@@ -123,9 +123,11 @@ class Homework:
     def paths(self, start: np.ndarray, gradients: np.ndarray) -> list[np.ndarray]:
         """Its path by each way of calling it that works: code says little of what it expects."""
         names = list(self._parameters)
-        if "y" in features_and_target(names) and "gradient" not in map(_role, names):
+        roles = set(map(_role, names))
+        is_closed_loop = not self._is_class and "budget" in roles and None not in roles
+        if ("y" in features_and_target(names) or is_closed_loop) and "gradient" not in roles:
             raise InputError(
-                f"{self.name} works out its own gradient from rows, so it cannot be fed another. "
+                f"{self.name} works out its own gradient, so it cannot be fed another. "
                 "Let it take the gradient, or a function for it, as an argument named grad."
             )
         ways: list[Callable[[Any, Any], np.ndarray]] = [

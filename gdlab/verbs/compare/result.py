@@ -144,7 +144,7 @@ class Comparison(Result):
             shown["diverged"] = _shown("diverged", rows.diverged, 0)
         settings = rows[["optimizer", "setting"]].assign(
             tuning=[count(runs, "run") if runs else "as given" for runs in rows.tuning_runs],
-            ended=[f"{row.status} at {row.steps:,}" for row in rows.itertuples()],
+            ended=[f"{row.status} at step {row.steps:,}" for row in rows.itertuples()],
         )
         budget = (
             f"{job.settings.epochs:g} epochs" if job.settings.epochs else count(job.budget, "step")
