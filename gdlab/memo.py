@@ -24,3 +24,9 @@ def once(key: Hashable, make: Callable[[], Any]) -> Any:
         if not made:
             made.append(make())
         return made[0]
+
+
+def forget_older_half() -> None:
+    with _lock:
+        for key in list(_kept)[: len(_kept) // 2]:
+            del _kept[key]

@@ -229,3 +229,16 @@ def test_a_copy_whose_loss_cannot_be_pickled_needs_it_only_for_more_steps():
         with pytest.raises(gd.InputError, match="problem=problem"):
             again.resume(5)
         assert again.resume(5, problem=problem).x == run.resume(5).x
+
+
+def test_a_quick_runs_large_path_is_taken_again_when_it_is_read():
+    rows = np.random.default_rng(0).normal(size=(64, 3000))
+    problem = gd.Problem(lambda w, X: ((X @ w - 1) ** 2).mean(), np.zeros(3000), rows)
+    runs = [
+        gd.minimize(problem, gd.SGD(1e-4), steps=30, batch_size=8, record_path=keeps)
+        for keeps in (False, True)
+    ]
+    assert runs[0].outcome.records.path is None
+    for changes in ({}, {"batch_size": 16}):
+        taken_again, kept = (run.resume(20, **changes).path for run in runs)
+        np.testing.assert_allclose(taken_again, kept, atol=1e-15)

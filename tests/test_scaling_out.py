@@ -18,8 +18,8 @@ import pandas as pd
 import pytest
 
 import gdlab as gd
-from gdlab import memo
-from gdlab.execute import compiling, dispatch, progress, remote
+from gdlab import compiling, memo
+from gdlab.execute import dispatch, progress, remote
 
 
 def line_problem():
@@ -163,7 +163,9 @@ def test_the_kind_of_random_key_reaches_threads_and_processes(pool):
 
 def test_an_option_that_xla_refuses_is_left_out(monkeypatch):
     refused = {"xla_cpu_no_such_option": 1, compiling._LIBRARY_CALLS: "NO_SUCH_VALUE"}
-    monkeypatch.setattr(compiling, "_CPU_OPTIONS", refused)
+    for style in compiling.Style:
+        for name, value in refused.items():
+            monkeypatch.setitem(style.value, name, value)
     monkeypatch.setattr(memo, "_kept", collections.OrderedDict())
     assert gd.minimize(gd.problems.parabola(), gd.SGD(0.5)).x == 2
 
@@ -215,6 +217,7 @@ def interrupted(call):
         if fraction > 1e-5:
             signal.raise_signal(signal.SIGINT)
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     with pytest.raises(KeyboardInterrupt) as caught, progress.watch(press_ctrl_c):
         call()
     return caught.value.result

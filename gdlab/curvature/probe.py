@@ -1,17 +1,20 @@
 """The one compiled function behind all curvature: loss, gradient and a Hessian-vector product."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gdlab import ambient
+from gdlab.compiling import Style, compiled
 from gdlab.core.arrays import precision
 from gdlab.core.objective import Objective
 from gdlab.optimizers.vicinity import hessian_product
 
 NUMBERS_A_CALL = 2**19  # What one call computes, so that it stays near the cache.
 CHEAP = 2**11
+HASTY = 2**15  # A call of fewer numbers is not worth optimising.
 
 
 class Probed(NamedTuple):
@@ -32,6 +35,7 @@ class Probe:
         large = min(NUMBERS_A_CALL // computed, max(32, 8 * NUMBERS_A_CALL // self.cost), 2048)
         self._sizes = 32 if self.cost <= CHEAP else 1, max(large, 1)
         self._objective = objective
+        self._programs: dict[int, Any] = {}
 
     def __call__(self, points: np.ndarray, directions: np.ndarray | float = 0.0) -> Probed:
         """The loss and gradient at each point, and the Hessian there times each direction."""
@@ -58,9 +62,13 @@ class Probe:
             inputs = np.concatenate([inputs, inputs[-1:].repeat(-count % size, axis=0)])
         outputs = np.empty((len(inputs), 2 * d + 1))
         with precision(self.dtype):
+            if size not in self._programs:
+                style = Style.HASTY if size * self.cost <= HASTY else Style.USUAL
+                arguments, device = (self._objective, inputs[:size]), ambient.devices()[0]
+                self._programs[size] = compiled(_evaluate, None, device, arguments, style)
             for first in range(0, count, size):
                 batch = slice(first, first + size)
-                outputs[batch] = _evaluate(self._objective, inputs[batch])
+                outputs[batch] = self._programs[size](self._objective, inputs[batch])
         return outputs[:count]
 
 
@@ -79,19 +87,14 @@ class Face(Probe):
         return Probed(loss, gradient[..., self._free], product[..., self._free])
 
 
-@jax.jit
-def _evaluate(objective: Objective, inputs: jax.Array) -> jax.Array:
+def _evaluate(_: None, objective: Objective, inputs: jax.Array) -> jax.Array:
     loss_and_gradient = jax.value_and_grad(objective)
 
     def one(pair: jax.Array) -> jax.Array:
         x, direction = pair
-        if (
-            objective.loss.function.with_gradient is not None
-        ):  # The user's rules may have no forward mode.
-            (loss, gradient), product = (
-                loss_and_gradient(x),
-                hessian_product(objective, x)(direction),
-            )
+        if objective.loss.function.with_gradient:  # The user's rules may have no forward mode.
+            loss, gradient = loss_and_gradient(x)
+            product = hessian_product(objective, x)(direction)
         else:
             (loss, gradient), (_, product) = jax.jvp(loss_and_gradient, (x,), (direction,))
         return jnp.concatenate([loss[None], gradient, product])

@@ -82,7 +82,7 @@ class Case(Subject):
     @functools.cached_property
     def history(self) -> pd.Series:
         """The loss by step."""
-        records = self._records(self.run)
+        records = self.run.outcome.records or self._records(self.run)
         return pd.Series(records.loss[0], records.steps, float).loc[: self.run.steps].dropna()
 
     def path(self, trial: Trial) -> tuple[np.ndarray, np.ndarray]:
@@ -93,10 +93,8 @@ class Case(Subject):
         return np.append(records.path_steps[before], end), points
 
     def _records(self, trial: Trial) -> Records:
-        """A run of a sweep has kept no path, so it is taken again."""
-        records = trial.outcome.records
-        if records is None or records.path is None:
-            records = self.note(Records, lambda: self.trials.execute(trial.outcome.job).records)
+        outcome = trial.outcome
+        records = self.note(outcome, lambda: execute.with_path(outcome).records)
         assert records
         return records
 

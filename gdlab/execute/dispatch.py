@@ -1,9 +1,12 @@
 """A job, cut into shares, run on every core or device or on an executor, and put together."""
 
+import collections
 import concurrent.futures
+import contextlib
 import dataclasses
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +19,7 @@ from gdlab.errors import InputError
 from gdlab.execute import progress, remote, tiles
 from gdlab.execute.job import Job
 from gdlab.execute.outcome import Outcome
-from gdlab.execute.records import Records, bytes_per_run
+from gdlab.execute.records import Records, Unasked, bytes_per_run
 from gdlab.execute.share import Share
 from gdlab.execute.traced_job import TracedJob
 from gdlab.execute.validator import refuse_spoilt_rows
@@ -26,13 +29,15 @@ BYTES_BESIDE_X = 200  # For each run: its row of results, as arrays and as a tab
 BYTES_READ_UNASKED = 2**26
 POLL_SECONDS = 0.1
 
+_idle_pools: dict[int, list[ThreadPoolExecutor]] = collections.defaultdict(list)
+
 
 def run(job: Job, after: Outcome | None = None, *, history: bool | None = None) -> Outcome:
     """Take every run of the job to its end.
 
     `after` is a lone run, with its state, to continue for the job's budget of further steps. A
-    bounded history is kept for a lone run, unless `history` says otherwise. On Ctrl-C, the
-    KeyboardInterrupt carries the outcome so far as `result`.
+    lone run keeps a bounded history; `history` asks for one with its path, or for none. On
+    Ctrl-C, the KeyboardInterrupt carries the outcome so far as `result`.
     """
     if after is not None:
         job = job.with_settings(steps=int(after.steps[0]) + job.budget)
@@ -64,7 +69,7 @@ def run_together(
     """
     with jobs[0].problem.snapshot.ambient.applied():
         executor, devices = jobs[0].settings.executor, tiles.workers()
-        is_remote = not isinstance(executor, concurrent.futures.ThreadPoolExecutor | None)
+        is_remote = not isinstance(executor, ThreadPoolExecutor | None)
         planned = [_plan(job, after, history, devices, is_remote) for job in jobs]
         outcomes = [outcome for outcome, _ in planned]
         tasks = [task for _, own in planned for task in own]
@@ -101,9 +106,11 @@ def _plan(
         job = dataclasses.replace(job, problem=job.problem.in_memory(reason))
     _refuse_if_too_large(job)
     refuse_spoilt_rows(job)
-    history = job.size == 1 if history is None else history
+    unasked = Unasked.PATH if history else Unasked.NOTHING
+    if history is None and job.size == 1:
+        unasked = Unasked.of_lone_run(job) if after is None else _as_before(after)
     outcome = Outcome.before_start(job)
-    outcome.records = Records.blank(job, job.size, history, first_step)
+    outcome.records = Records.blank(job, job.size, unasked, first_step)
     workers = remote.shares_wanted(executor) if is_remote else len(devices)
     tasks = []
     for part, runs in job.parts():
@@ -111,15 +118,35 @@ def _plan(
         needs_one = (traced.is_brief or traced.mesh) and not is_remote
         dealt = _dealt(traced, 1 if needs_one else workers, devices[0])
         for some, most in dealt:
-            tasks.append(_Task(Share(traced, some, most, history, after), outcome, runs[some]))
+            tasks.append(_Task(Share(traced, some, most, unasked, after), outcome, runs[some]))
     return outcome, tasks
+
+
+def _as_before(earlier: Outcome) -> Unasked:
+    return Unasked.HISTORY if earlier.records and earlier.records.path is None else Unasked.PATH
+
+
+def with_path(outcome: Outcome) -> Outcome:
+    """A lone run with its path, for which it is taken again if it has kept none."""
+    if outcome.records is not None and outcome.records.path is not None:
+        return outcome
+    job, steps = outcome.job, int(outcome.steps[0])
+    was_cut_short = outcome.status[0] == "unfinished" and steps < job.budget
+    again = run(job.with_settings(steps=steps) if was_cut_short else job, history=True)
+    if outcome.state is None or outcome.records is None or again.records is None:
+        return again
+    arrays = outcome.records.arrays | {"path": again.records.arrays["path"]}
+    records = dataclasses.replace(
+        outcome.records, path_steps=again.records.path_steps, arrays=arrays
+    )
+    return dataclasses.replace(outcome, records=records)
 
 
 def _in_parallel(tasks: list[_Task], devices: list[Any], is_remote: bool) -> None:
     executor, shares = tasks[0].outcome.job.settings.executor, [task.share for task in tasks]
     if any(share.traced.mesh for share in shares):  # Each call takes every device: they go in turn.
         devices = devices[:1]
-    with concurrent.futures.ThreadPoolExecutor(len(devices), "gdlab") as threads:
+    with _threads(len(devices)) as threads:
         if is_remote:
             futures = remote.submit(executor, shares)
         else:
@@ -136,10 +163,23 @@ def _in_parallel(tasks: list[_Task], devices: list[Any], is_remote: bool) -> Non
             ended = [f for f in pending if (f.done() if is_remote else not f.cancel())]
             for future in pending.keys() - ended:
                 future.cancel()
+            if not is_remote:
+                concurrent.futures.wait(ended)
             if isinstance(error, KeyboardInterrupt):
                 for future in ended:
                     _merge(pending[future], future.result())
             raise
+
+
+@contextlib.contextmanager
+def _threads(count: int) -> Iterator[ThreadPoolExecutor]:
+    """Kept between calls, since a new thread's memory is slow to touch."""
+    try:
+        pool = _idle_pools[count].pop()
+    except IndexError:
+        pool = ThreadPoolExecutor(count, "gdlab")
+    yield pool
+    _idle_pools[count].append(pool)
 
 
 def _collect(pending: dict[Any, _Task]) -> None:

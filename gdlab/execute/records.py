@@ -1,6 +1,7 @@
 """What is recorded along the way, and at which steps."""
 
 import dataclasses
+import enum
 import math
 from typing import Any
 
@@ -13,7 +14,28 @@ ALL_STEPS_UP_TO = 1000
 STEPS_KEPT_PER_DOUBLING = 128
 WHOLE_PATH_BYTES, MOST_PATH_BYTES = 2**25, 2**26
 THINNED_POINTS, STEPS_A_POINT = (9, 65), 32  # Each point of a thinned path ends a call.
+FREE_PATH_NUMBERS, QUICK_RUN_WORK = 2**16, 2 * 10**9
 MOST_MARKS_IN_CALL, NUMBERS_RECORDED_IN_CALL = 1024, 2**17
+
+
+class Unasked(enum.IntEnum):
+    """What a job records beyond what its settings ask for."""
+
+    NOTHING = 0
+    HISTORY = 1  # Of bounded length.
+    PATH = 2  # The same, with the parameters.
+
+    @classmethod
+    def of_lone_run(cls, job: Job) -> "Unasked":
+        """A large path would slow a quick run, which can be taken again if its path is wanted."""
+        size, rows = job.problem.layout.size, max(1, job.problem.rows)
+        steps = min(job.budget, ALL_STEPS_UP_TO)
+        if size * steps <= FREE_PATH_NUMBERS or job.problem.validation or job.problem.stream:
+            return cls.PATH
+        work = job.budget * (
+            job.score.work * job.batch_sizes[0] / rows if job.has_batches else job.score.work
+        )
+        return cls.HISTORY if work <= QUICK_RUN_WORK else cls.PATH
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -26,11 +48,10 @@ class Records:
     metric_names: list[str]
 
     @classmethod
-    def blank(cls, job: Job, runs: int, by_default: bool, first_step: int = 0) -> "Records | None":
-        """Room for what the job asks to record; `by_default`, a bounded history and path."""
-        if not (by_default or job.settings.asks_for_records):
+    def blank(cls, job: Job, runs: int, unasked: Unasked, first_step: int = 0) -> "Records | None":
+        if not (unasked or job.settings.asks_for_records):
             return None
-        steps, path_steps = (s[s >= first_step] for s in _recorded_steps(job, by_default))
+        steps, path_steps = (s[s >= first_step] for s in _recorded_steps(job, unasked))
         shapes = _shapes(job, len(steps), len(path_steps))
         arrays = {name: np.zeros((runs, *shape), job.dtype) for name, shape in shapes.items()}
         arrays["loss"][:] = arrays["grad_norm"][:] = np.nan
@@ -60,8 +81,8 @@ class Records:
 
     def marks_from(self, step: int, width: int) -> np.ndarray:
         """As many of the next steps to record as one call has room for, and the one after."""
-        shapes: list[Any] = [self.arrays[name].shape for name in self.taken_in_kernel]
-        numbers = sum(math.prod(shape[2:]) for shape in shapes)
+        arrays = (self.arrays[name] for name in self.taken_in_kernel)
+        numbers = sum(math.prod(np.delete(array.shape, [0, 1])) for array in arrays)
         slots = min(max(2, NUMBERS_RECORDED_IN_CALL // (width * numbers)), MOST_MARKS_IN_CALL) + 1
         ahead = self.steps[self.steps.searchsorted(step) :][:slots]
         return np.concatenate([ahead, np.full(slots - len(ahead), NEVER)], dtype=np.int32)
@@ -154,11 +175,11 @@ def _shapes(job: Job, steps: int, points: int) -> dict[str, tuple[int, ...]]:
     return shapes | ({"path": (points, layout.size)} if points else {})
 
 
-def _recorded_steps(job: Job, by_default: bool) -> tuple[np.ndarray, np.ndarray]:
+def _recorded_steps(job: Job, unasked: Unasked) -> tuple[np.ndarray, np.ndarray]:
     """Those of the history, and those of the path."""
     settings, every = job.settings, job.settings.record_every
     steps = np.arange(0, job.budget + 1, every) if every else _bounded_steps(job.budget)
-    if not (by_default or settings.record_path or settings.sharpness):
+    if not (unasked == Unasked.PATH or settings.record_path or settings.sharpness):
         return steps, steps[:0]
     point_bytes = job.problem.layout.size * job.dtype.itemsize
     if settings.record_path or len(steps) * point_bytes <= WHOLE_PATH_BYTES:

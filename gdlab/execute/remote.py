@@ -49,7 +49,7 @@ def submit(executor: Any, shares: list[Share]) -> list[Any]:
         job = share.traced.job
         if id(job) not in jobs:
             jobs[id(job)] = cloudpickle.dumps(job.__getstate__() | {"problem": None})
-        details = share.runs, share.most_side_by_side, share.keeps_history, _bare(share.after)
+        details = share.runs, share.most_side_by_side, share.unasked, _bare(share.after)
         packed = jobs[id(job)], pickle.dumps((*details, share.ambient._replace(mesh=None)))
         futures.append(executor.submit(_work, _versions(), problem, *packed, **options))
     return futures

@@ -18,6 +18,7 @@ from gdlab.memo import once
 from gdlab.optimizers import Optimizer
 from gdlab.optimizers.base import Context
 from gdlab.optimizers.vectors import to_vector
+from gdlab.optimizers.vicinity import Searching
 from gdlab.tracing import Snapshot, Traced, pinned, trace, untraceable
 
 
@@ -106,12 +107,13 @@ def traced(
     fixed = {name: value for name, value in settings.items() if name not in numbers}
     signature = tuple(numbers), *map(_by_identity, fixed.items()), layout, is_packed, has_bounds
     tracer = functools.partial(_trace, numbers, fixed, layout, is_packed, has_bounds)
-    rule = snapshot_of(optimizer).trace(signature, functools.partial(tracer, None))
-    if rule.searches:
-        loss = batch_loss()
-        rule = snapshot_of(optimizer).trace(
-            (signature, _forms(loss)), functools.partial(tracer, loss)
-        )
+    snapshot = snapshot_of(optimizer)
+    if not isinstance(optimizer, Searching):
+        rule = snapshot.trace(signature, functools.partial(tracer, None))
+        if not rule.searches:
+            return rule.with_values(numbers)
+    loss = batch_loss()
+    rule = snapshot.trace((signature, _forms(loss)), functools.partial(tracer, loss))
     return rule.with_values(numbers)
 
 

@@ -7,12 +7,12 @@ import jax
 import numpy as np
 
 from gdlab import ambient
+from gdlab.compiling import compiled
 from gdlab.core.arrays import count_rows, precision
 from gdlab.core.layout import Layout
 from gdlab.core.objective import Objective
 from gdlab.core.streams import DiskArrays
 from gdlab.execute import tiles
-from gdlab.execute.compiling import compiled
 from gdlab.execute.job import Job
 from gdlab.tracing import Traced
 

@@ -14,7 +14,7 @@ from gdlab.core.objective import Objective
 from gdlab.execute import score, tiles
 from gdlab.execute.kernel import Runs
 from gdlab.execute.outcome import Outcome, Status
-from gdlab.execute.records import Records
+from gdlab.execute.records import Records, Unasked
 from gdlab.execute.referee import GOING, Referee
 from gdlab.execute.stepper import Stepper, concatenate, either, take
 from gdlab.execute.traced_job import TracedJob
@@ -28,7 +28,7 @@ class Share:
     traced: TracedJob
     runs: np.ndarray
     most_side_by_side: int
-    keeps_history: bool = False
+    unasked: Unasked = Unasked.NOTHING
     after: Outcome | None = None  # A lone run to continue.
     ambient: Ambient = dataclasses.field(default_factory=Ambient.current)
     stop: threading.Event = dataclasses.field(default_factory=threading.Event)
@@ -51,7 +51,7 @@ class Share:
     def _work(self, device: Any) -> Outcome:
         traced, job = self.traced, self.traced.job
         first_step = 0 if self.after is None else int(self.after.x_step[0])
-        records = Records.blank(job, len(self.runs), self.keeps_history, first_step)
+        records = Records.blank(job, len(self.runs), self.unasked, first_step)
         tiling = tiles.Tiling.of(len(self.runs), traced.cost, device, self.most_side_by_side)
         stepper = Stepper(traced, self.runs, tiling, device, records, first_step)
         referee = Referee(traced, stepper.own.x0, first_step)

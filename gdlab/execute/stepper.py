@@ -8,10 +8,11 @@ import jax
 import numpy as np
 
 from gdlab import ambient
+from gdlab.compiling import Style, compiled
 from gdlab.core import sharding
 from gdlab.core import step as core
+from gdlab.core.batches import Epochs
 from gdlab.execute import kernel, motion, tiles
-from gdlab.execute.compiling import compiled
 from gdlab.execute.feed import Feed
 from gdlab.execute.kernel import Event, Options, Own, Runs, Shared, Span
 from gdlab.execute.motion import NEVER
@@ -51,13 +52,9 @@ class Stepper:
             own_batches = bool(seeds_differ and settings.batches is None and self.width > 1)
             self.feed = Feed(traced, own_batches, tiles.is_cpu(device))
         self.options = self._options(tiling)
-        scores_beside_batches = traced.problem.objective and job.has_batches
-        self.is_hasty = traced.ends_at_once
-        self.is_whole = tiling.is_whole and not (
-            scores_beside_batches or traced.mesh or self.is_hasty
-        )
+        self.style = _style(traced, tiling)
         self.steps_in_call = tiles.steps_in_first_call(traced.step_work * self.width)
-        self._kernel: Callable[..., Any] | None = None
+        self._kernels: dict[int, Callable[..., Any]] = {}
 
     def begin(self, after: Outcome | None) -> Runs:
         """The runs at their starts, or a lone run where it ended."""
@@ -119,15 +116,17 @@ class Stepper:
             own = ambient.put(own, self.device)
         while is_going.any():
             start = int(step[is_going].min())
-            span = self._span(start, int(last[is_going].max()) + 1, places)
-            arguments = self.shared, tile, own, span
+            epochs, end = self._epochs_from(start, int(last[is_going].max()) + 1)
+            span = self._span(start, end, places)
+            arguments = self.shared._replace(epochs=epochs), tile, own, span
             if self.traced.mesh:
                 arguments = sharding.placed(arguments, self.traced.mesh)
-            self._kernel = self._kernel or compiled(
-                kernel.advance, self.options, self.device, arguments, self.is_whole, self.is_hasty
-            )
+            if (short := epochs.short_size) not in self._kernels:
+                self._kernels[short] = compiled(
+                    kernel.advance, self.options, self.device, arguments, self.style
+                )
             began = time.perf_counter()
-            tile, recorded = self._kernel(*arguments)
+            tile, recorded = self._kernels[short](*arguments)
             before, was_going, step = step, is_going, np.asarray(tile.step)
             is_going = np.asarray(tile.event) == Event.NONE
             if keep_going is None:
@@ -158,7 +157,9 @@ class Stepper:
         for lanes, count in self._tiles(len(self.own.x0)):
             arguments = shared.optimizer, take(self.own, lanes)
             form = shared.problem.layout, shared.problem.is_packed
-            begun = compiled(_first_state, form, self.device, arguments)(*arguments)
+            is_tiny = self.width * shared.problem.layout.size <= tiles.NUMBERS_WORTH_A_CALL
+            style = Style.HASTY if is_tiny else Style.USUAL
+            begun = compiled(_first_state, form, self.device, arguments, style)(*arguments)
             states.append([np.asarray(leaf)[:count] for leaf in begun])
         return concatenate(states)
 
@@ -199,6 +200,21 @@ class Stepper:
             mesh=traced.mesh,
         )
 
+    def _epochs_from(self, start: int, end: int) -> tuple[Epochs, int]:
+        """What the next call must know of short batches, and where it must end at the latest.
+
+        Code for both sizes takes twice as long to compile, and a long epoch may never end. So its
+        last step gets a call of its own.
+        """
+        order, epochs = self.traced.order, self.shared.epochs
+        if (
+            not (order and order.short_size)
+            or self.traced.step_work * order.per_epoch < tiles.LONG_EPOCH
+        ):
+            return epochs, end
+        short = (start // order.per_epoch + 1) * order.per_epoch - 1
+        return (epochs, start + 1) if start == short else (Epochs(), min(end, short))
+
     def _span(self, start: int, end: int, places: np.ndarray) -> Span:
         end, marks = min(end, start + self.steps_in_call), None
         if self.records:
@@ -217,6 +233,15 @@ class Stepper:
             self.steps_in_call = max(1, int(steps * tiles.LONG_CALL / seconds / 2))
         elif seconds < tiles.SHORT_CALL and steps == self.steps_in_call:
             self.steps_in_call = min(4 * self.steps_in_call, NEVER)
+
+
+def _style(traced: TracedJob, tiling: tiles.Tiling) -> Style:
+    scores_beside_batches = traced.problem.objective and traced.job.has_batches
+    if traced.ends_at_once:
+        return Style.HASTY
+    if tiling.is_whole and not (scores_beside_batches or traced.mesh):
+        return Style.WHOLE
+    return Style.DEEP if traced.cost.operations >= tiles.DEEP_FROM else Style.USUAL
 
 
 def take(tree: Any, rows: np.ndarray) -> Any:

@@ -22,7 +22,7 @@ from gdlab.core.streams import BatchFunction
 from gdlab.errors import InputError
 from gdlab.execute import rule, tiles
 from gdlab.execute.job import Job
-from gdlab.optimizers import FromOptax, LevenbergMarquardt
+from gdlab.optimizers import FromOptax, LevenbergMarquardt, ScaledLBFGS
 from gdlab.optimizers.vectors import to_vector
 from gdlab.tracing import Traced, shapes_of, trace, untraceable
 
@@ -133,10 +133,12 @@ class TracedJob:
 
     @property
     def ends_at_once(self) -> bool:
-        """A small curve fit takes a dozen steps, so compiling is nearly all of its time."""
+        """A small problem takes some dozens of steps, so compiling is nearly all of its time."""
         job = self.job
         is_small = job.size * job.problem.layout.size * self.step_work < tiles.NUMBERS_IN_HASTY_STEP
-        return is_small and job.watches and isinstance(job.optimizer, LevenbergMarquardt)
+        return (
+            is_small and job.watches and isinstance(job.optimizer, LevenbergMarquardt | ScaledLBFGS)
+        )
 
     @property
     def skips_batches(self) -> bool:

@@ -49,6 +49,11 @@ class Snapshot:
                 self._first = self._first or self._traces[signature]
             return self._traces[signature][0]
 
+    @property
+    def is_lost(self) -> bool:
+        """Whether a pickled copy has come without its subject."""
+        return not self._traces and self._candidates in ([], pickle.dumps([]))
+
     def unchanged(self) -> Any:
         """The subject, or a copy, that computes what it did."""
         if isinstance(self._candidates, bytes):

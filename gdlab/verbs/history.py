@@ -49,10 +49,11 @@ def _by_step(outcome: Outcome) -> pd.DataFrame:
     return pd.DataFrame(columns, copy=False)
 
 
-def of_run(outcome: Outcome, path_steps: np.ndarray, points: np.ndarray) -> pd.DataFrame:
+def of_run(outcome: Outcome) -> pd.DataFrame:
     """With the figures that are worked out from the path; they are NaN between its points."""
     job, table = outcome.job, _by_step(outcome).drop(columns="run")
     if job.validation is not None and outcome.validations is None:
+        path_steps, points = path(outcome)
         is_costly = job.has_batches and not job.settings.record_every
         count = min(len(points), MOST_VALIDATED_WITH_BATCHES) if is_costly else len(points)
         some = np.linspace(0, len(points) - 1, count).round().astype(int)
@@ -62,7 +63,7 @@ def of_run(outcome: Outcome, path_steps: np.ndarray, points: np.ndarray) -> pd.D
                 pd.Series(scores[name], path_steps[some])
             )
     if job.settings.sharpness:
-        objective = outcome.job_at_end.objective
+        objective, (path_steps, points) = outcome.job_at_end.objective, path(outcome)
         sharpness = pd.Series(curvature.sharpness(objective, points), path_steps)
         table["sharpness"] = table["step"].map(sharpness)
     return naming.own_values(job.problem, table)

@@ -82,15 +82,14 @@ class Run(Result):
 
     @functools.cached_property
     def _recorded(self) -> Outcome:
-        """A run of a sweep has kept no path, so it is taken again."""
-        if self.outcome.records is not None and self.outcome.records.path is not None:
-            return self.outcome
-        return execute.run(self.job, history=True)
+        return execute.with_path(self.outcome)
 
     @functools.cached_property
     def history(self) -> pd.DataFrame:
         """The loss and the gradient's length by step; row 0 is the start."""
-        return history.of_run(self._recorded, self.path_steps, self.flat_path)
+        is_lone = self.outcome.state is not None and self.outcome.records is not None
+        needs_path = self.problem.validation or self.settings.sharpness
+        return history.of_run(self.outcome if is_lone and not needs_path else self._recorded)
 
     @functools.cached_property
     def _path(self) -> tuple[np.ndarray, np.ndarray]:
@@ -138,8 +137,15 @@ class Run(Result):
         if job.problem.layout != self.problem.layout:
             raise InputError(f"A run resumes with its own parameters and precision, {self.dtype}.")
         after = self.outcome
-        if after.state is None:  # A run of a sweep has kept none, so it is taken again.
-            after = execute.run(dataclasses.replace(job, settings=self.settings))
+        # A run of a sweep has kept no state. With other settings, no replay could give the path.
+        if after.state is None:
+            after = execute.run(dataclasses.replace(job, settings=self.settings), history=True)
+        elif settings.keys() - {"steps", "epochs"} or problem is not None:
+            as_before = dataclasses.replace(job, settings=self.settings)
+            is_own = problem is None or not self.problem.snapshot.is_lost
+            after = execute.with_path(
+                after if is_own else dataclasses.replace(after, job=as_before)
+            )
         with partial_result(Run):
             return Run(execute.run(job, after))
 

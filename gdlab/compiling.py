@@ -1,8 +1,10 @@
 """Compiled code, kept by what it computes."""
 
+import enum
 import functools
 import re
 from collections.abc import Callable, Hashable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -11,19 +13,30 @@ from jax.experimental.xla_metadata import set_xla_metadata
 
 from gdlab.ambient import has_mesh
 from gdlab.core.sharding import is_sharded
-from gdlab.memo import once
+from gdlab.memo import forget_older_half, once
 
+MOST_MEMORY_MAPS = 40_000
 # XLA cannot put these inside a single function of machine code.
 _NEEDS_RUNTIME = re.compile(
     r"hlo\.\w*(custom_call|scatter|sort|top_k|fft|convol|cholesky|triang|rng)"
 )
 _LIBRARY_CALLS = "xla_cpu_experimental_ynn_fusion_type"
-# Unasked, XLA uses half of an AVX-512 register, and sends sums to a library, which is slower.
-_CPU_OPTIONS: dict[str, Any] = {
-    "xla_cpu_prefer_vector_width": 512,
-    _LIBRARY_CALLS: "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION",
-}
-_HASTY_OPTIONS = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+_PRODUCTS_ALONE = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
+_WIDE = {"xla_cpu_prefer_vector_width": 512}  # Unasked, XLA uses half of an AVX-512 register.
+
+
+class Style(enum.Enum):
+    """XLA's options for a CPU, by the kind of work. None of them is needed for a right answer."""
+
+    # XLA would send sums to a library too, which is slower.
+    USUAL = _WIDE | {_LIBRARY_CALLS: _PRODUCTS_ALONE}
+    # For softmax and layer norm, as in a transformer, the library's sums are the faster.
+    DEEP = _WIDE
+    # Each fused operation is a call of its own, which costs more than a tiny step does. This asks
+    # for one function instead, as XLA makes unasked for the very smallest loops.
+    WHOLE = _WIDE | {_LIBRARY_CALLS: ""}
+    # For code that takes far longer to optimise than to run.
+    HASTY = USUAL | {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 
 
 def compiled(
@@ -31,30 +44,32 @@ def compiled(
     static: Hashable,
     device: Any,
     arguments: Any,
-    whole: bool = False,
-    hasty: bool = False,
+    style: Style = Style.USUAL,
 ) -> Any:
-    """`function(static, ...)`, compiled for arguments like these.
-
-    A CPU runs each fused operation as a call of its own, which costs more than a tiny step does.
-    `whole` asks for one function instead, as XLA makes unasked for the very smallest loops.
-    `hasty` is for code that takes far longer to optimise than to run.
-    """
+    """`function(static, ...)`, compiled for arguments like these."""
     leaves, structure = jax.tree.flatten(arguments)
     shapes = tuple((a.shape, a.dtype, is_sharded(a) and a.sharding) for a in leaves)
 
     def build() -> Any:
+        _make_room()
         plain = jax.jit(functools.partial(function, static))
         with jax.default_device(device):
-            if whole and not has_mesh():  # Devices speak to each other through the runtime.
+            if style == Style.WHOLE and not has_mesh():  # Devices speak through the runtime.
                 lowered = _as_one_function(plain).lower(*arguments)
                 if not _NEEDS_RUNTIME.search(lowered.as_text()):
-                    program = _compile(lowered, _CPU_OPTIONS | {_LIBRARY_CALLS: ""})
+                    program = _compile(lowered, style.value)
                     return lambda *arguments: program(*arguments)[0]
-            options = _CPU_OPTIONS | (_HASTY_OPTIONS if hasty else {})
+            options = (Style.USUAL if style == Style.WHOLE else style).value
             return _compile(plain.lower(*arguments), options if device.platform == "cpu" else {})
 
-    return once((function, static, device, structure, shapes, whole, hasty), build)
+    return once((function, static, device, structure, shapes, style), build)
+
+
+def _make_room() -> None:
+    """Each fused operation maps memory of its own, and Linux ends a process at 65,530 maps."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > MOST_MEMORY_MAPS:
+        forget_older_half()
 
 
 def _compile(lowered: Any, options: dict[str, Any]) -> Any:
