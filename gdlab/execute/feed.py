@@ -14,7 +14,7 @@ INDICES_IN_BLOCK = 2**14
 NUMBERS_IN_BLOCK = 2**19  # With more, JAX 0.12 makes each step several times slower.
 GATHERED_UP_TO = 1024  # Numbers in a batch. A larger one is better fetched inside its step.
 NUMBERS_STREAMED_AT_ONCE, MOST_STEPS_STREAMED = 2**22, 256
-BLOCKS_AHEAD = 4  # Enough to hide the shuffle of an epoch.
+BLOCKS_AHEAD = 10  # Enough to hide the shuffle of an epoch.
 
 Seeds = tuple[int, ...]
 
@@ -43,7 +43,7 @@ class Feed:
     def block(self, step: int, seeds: Seeds) -> tuple[int, Any]:
         """The first step of the block that holds this step, and that block."""
         first = step // self.steps * self.steps
-        ahead = BLOCKS_AHEAD if self.gathers else 1
+        ahead = 2 if self.is_streamed else BLOCKS_AHEAD if self.gathers else 1
         end = max(first, min(self.traced.job.budget, first + ahead * self.steps)) + 1
         wanted = [(start, seeds) for start in range(first, end, self.steps)]
         for key in self._blocks.keys() - wanted:

@@ -147,6 +147,14 @@ class _Seen(NamedTuple):
     event: Any
 
 
+class _Sprint(NamedTuple):
+    step: Any
+    halts: Any
+    moving: _Moving
+    seen: _Seen
+    row: dict[str, Any]  # What else there is to record of the last evaluation.
+
+
 class _Group:
     """Runs side by side. Methods whose names end in `_one` are written for a single run."""
 
@@ -194,13 +202,10 @@ class _Group:
         last, marks = _least(runs.last_step, is_due), self.span.marks
         watch = runs.quiet_until, runs.small_gradient**2
 
-        def take_step(carry: Any) -> Any:
-            step, _, moving, _, slot, records = carry
+        def take_step(carry: _Sprint) -> _Sprint:
+            step, moving = carry.step, carry.moving
             seen, evaluation = self._on_batches(self._evaluate_one, step)(moving, watch)
-            if records:
-                is_mark = _at(marks, slot) == step
-                records = self._recorded(records, slot, is_mark, moving, seen, evaluation)
-                slot += is_mark
+            row = self._each(self._observe_one)(moving, evaluation) if carry.row else {}
             halts = jnp.any(is_due & (seen.event != Event.NONE)) | (step >= last)
 
             def moved() -> _Moving:
@@ -211,15 +216,37 @@ class _Group:
             else:
                 following = _choose(halts, moving, moved())
             # The count does not wait for `halts`, so the next step's rate can be worked out early.
-            return step + 1, halts, following, seen, slot, records
+            return _Sprint(
+                step + 1, halts, following, seen, {name: row[name] for name in carry.row}
+            )
+
+        def up_to(end: Any, carry: _Sprint) -> _Sprint:
+            return jax.lax.while_loop(lambda c: (c.step < end) & ~c.halts, take_step, carry)
+
+        def record(state: tuple[_Sprint, Any, Any]) -> tuple[_Sprint, Any, Any]:
+            """Go to the next mark or, from there, take its step. Only the latter's row is kept.
+
+            Writing or copying anything in the inner loop would slow it several times.
+            """
+            before, slot, records = state
+            is_mark = before.step == (mark := _at(marks, slot))
+            carry = up_to(jnp.minimum(end, mark + is_mark), before)
+            row = self._row(is_mark, before.moving, carry)
+            return carry, slot + is_mark, {k: _put(records[k], row[k], slot) for k in records}
 
         params = self._each(self.problem.params)(runs.x)
         moving = _Moving(params, runs.optimizer_state, runs.model_state, runs.last_update)
         unseen = _Seen(runs.loss, runs.grad_norm, runs.event)
-        slot = jnp.sum(marks < start, dtype=jnp.int32) if records else None
-        step, halts, moving, seen, _, records = jax.lax.while_loop(
-            lambda c: (c[0] < end) & ~c[1], take_step, (start, False, moving, unseen, slot, records)
-        )
+        row = {name: records[name][0] for name in ("metrics", "leaf_norms") if name in records}
+        carry = _Sprint(start, jnp.array(False), moving, unseen, row)
+        if records:
+            first = carry, jnp.sum(marks < start, dtype=jnp.int32), records
+            carry, _, records = jax.lax.while_loop(
+                lambda state: (state[0].step < end) & ~state[0].halts, record, first
+            )
+        else:
+            carry = up_to(end, carry)
+        step, halts, moving, seen, _ = carry
         is_last = halts & (seen.event == Event.NONE) & (step > runs.last_step)
         seen = seen._replace(event=jnp.where(is_last, Event.AT_LAST_STEP, seen.event))
         return step - halts, moving, seen, records
@@ -289,25 +316,21 @@ class _Group:
         )
         return motion, jnp.where(needs_look, step, run.last_step), tol * run.first_grad_norm
 
-    def _recorded(
-        self, records: Any, slot: Any, is_mark: Any, moving: _Moving, seen: _Seen, evaluation: Any
-    ) -> Any:
-        """Every step writes to the next mark's slot, which is cheaper than asking."""
-        row = self._each(self._observe_one)(moving, seen, evaluation)
+    def _row(self, is_mark: Any, moving: _Moving, after: _Sprint) -> dict[str, Any]:
+        row = {"loss": after.seen.loss, "grad_square": after.seen.grad_square} | after.row
         if self.options.records_score:
+            names = row.keys() - {"leaf_norms"}
             row |= jax.lax.cond(
                 is_mark,
-                lambda: self._each(self._score_one)(moving),
-                lambda: {name: row[name] for name in ("loss", "grad_square", "metrics")},
+                lambda: {
+                    k: v for k, v in self._each(self._score_one)(moving).items() if k in names
+                },
+                lambda: {name: row[name] for name in names},
             )
-        put = functools.partial(jax.lax.dynamic_update_index_in_dim, allow_negative_indices=False)
-        return {name: put(records[name], row[name], slot, 0) for name in records}
+        return row | {"path": self._each(self.problem.vector)(moving.params)}
 
-    def _observe_one(self, moving: _Moving, seen: _Seen, evaluation: Any) -> dict[str, Any]:
-        row = {"loss": seen.loss, "grad_square": seen.grad_square}
-        row["metrics"] = self._in_order(evaluation.metrics)
-        if "path" in self.options.recorded:
-            row["path"] = self.problem.vector(moving.params)
+    def _observe_one(self, moving: _Moving, evaluation: core.Evaluation) -> dict[str, Any]:
+        row = {"metrics": self._in_order(evaluation.metrics)}
         if "leaf_norms" in self.options.recorded:
             norms = [self._leaf_norms(evaluation.gradient), moving.last_update["leaf_norms"]]
             row["leaf_norms"] = jnp.stack(norms)
@@ -402,3 +425,7 @@ def _choose(condition: Any, first: Any, second: Any) -> Any:
 
 def _at(array: jax.Array, index: Any) -> jax.Array:
     return jax.lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
+
+
+def _put(array: jax.Array, row: Any, index: Any) -> jax.Array:
+    return jax.lax.dynamic_update_index_in_dim(array, row, index, 0, allow_negative_indices=False)

@@ -27,16 +27,15 @@ TINY_FOOTPRINT, RUNS_IN_GROUP, MOST_GROUPS_IN_TILE = 128, 128, 64
 RUNS_LAST_UP_TO, MOST_PARAMETERS_RUNS_LAST = 2**11, 32
 WHOLE_LOOP_UP_TO = 2**15  # A group's footprint, up to which its loop is one function.
 BRANCHES_FROM = 2**8  # Below this footprint of a group, a branch costs more than it saves.
-LONE_BRANCHES_FROM = 2**15  # Parameters. For one run, it must save more: a copy of them all.
 DEEP_FROM = 150  # Operations in the loss.
-LONG_EPOCH = 10**9
+LONG_EPOCH = 10**9  # Beside it, two more calls cost nothing.
 MANY_LEAVES, SMALL_LEAF = 32, 1024
 
 MOST_RUNS_IN_SHARE, NUMBERS_IN_SHARE = 2**15, 2**22
 RUNS_WORTH_SHARED_BATCHES = 8
 
-NUMBERS_IN_FIRST_CALL = 10**8
-SHORT_CALL, LONG_CALL = 0.05, 0.5  # Seconds.
+NUMBERS_IN_FIRST_CALL = 4 * 10**8
+SHORT_CALL, LONG_CALL = 0.125, 0.5  # Seconds.
 # A round ends with the referee, who retires runs. One that fails takes its last round again.
 NUMBERS_IN_ROUND, FEWEST_STEPS_IN_ROUND, LONGEST_ROUND = 2 * 10**7, 128, 16
 
@@ -72,14 +71,12 @@ class Tiling(NamedTuple):
         is_small = (
             cost.footprint <= RUNS_LAST_UP_TO and cost.parameters <= MOST_PARAMETERS_RUNS_LAST
         )
-        is_wide = group * cost.footprint >= BRANCHES_FROM
-        pays_to_branch = is_wide if group > 1 else cost.parameters >= LONE_BRANCHES_FROM
         return cls(
             width,
             group,
             runs_last=is_small and not cost.searches,
             is_whole=is_cpu(device) and group * cost.footprint <= WHOLE_LOOP_UP_TO,
-            branches=cost.searches or pays_to_branch,
+            branches=cost.searches or group * cost.footprint >= BRANCHES_FROM,
         )
 
 
