@@ -53,7 +53,7 @@ class Objective:
         return self.at(self.layout.split(x))
 
     def at(self, params: Tree) -> jax.Array:
-        if self._is_one_batch:
+        if self.is_one_batch:
             return self.loss(params, self.rows)
         # So that the gradient too needs the memory of one block alone.
         value, both = (
@@ -64,7 +64,7 @@ class Objective:
 
     def metrics(self, params: Tree) -> dict[str, jax.Array]:
         """The mean of each over the rows, with the loss among them."""
-        if self._is_one_batch:
+        if self.is_one_batch:
             return self.loss.metrics(params, self.rows)
         return _mean(TracedLoss.metrics, _as_is, params, self)
 
@@ -103,7 +103,7 @@ class Objective:
         return self.loss.graph.work * self._batches + self.numbers_read
 
     @property
-    def _is_one_batch(self) -> bool:
+    def is_one_batch(self) -> bool:
         return self._batches == 1 and self.last_loss is None
 
     @property

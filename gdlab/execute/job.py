@@ -237,7 +237,12 @@ class Job:
 
     @functools.cached_property
     def metric_names(self) -> list[str]:
-        """Those of the steps and of the score, which need not be the same."""
+        """To record: those of the steps and of the score, which need not be the same.
+
+        A sweep does not record those of gdlab's own losses: unasked, they would slow it by a third.
+        """
+        if self.problem.loss_keywords and self.size > 1:
+            return []
         in_steps = self.step_loss(self.batch_sizes[0]).metric_names if self.is_noisy else []
         return sorted({*in_steps, *self.score.loss.metric_names})
 

@@ -41,6 +41,8 @@ class TracedProblem:
     def training_loss(
         self, params: list[jax.Array], rows: Rows, key: jax.Array | None, model_state: list[Any]
     ) -> tuple[jax.Array, Extras]:
+        if not self.batch_losses and (objective := self.objective) and objective.is_one_batch:
+            return objective.loss.function(self.leaves(params), objective.rows, None, [])
         if not self.batch_losses:
             return self.score(params, model_state), Extras(self.metrics(params, []), [])
         loss = self.batch_losses[count_rows(rows)]

@@ -28,8 +28,9 @@ def cross_entropy(logits: jax.Array, y: jax.Array, weights: Any = None) -> jax.A
 
 
 def accuracy(logits: jax.Array, y: jax.Array, weights: Any = None) -> jax.Array:
-    is_right = ((logits > 0 if logits.ndim == 1 else logits.argmax(1)) == y).astype(logits.dtype)
-    return jnp.mean(is_right if weights is None else weights * is_right)
+    is_right = (logits > 0) == y if logits.ndim == 1 else logits.argmax(1) == y
+    shares = jnp.ones(len(y), logits.dtype) if weights is None else weights
+    return is_right.astype(logits.dtype) @ shares / len(y)
 
 
 @jax.custom_jvp
