@@ -242,3 +242,9 @@ def test_a_quick_runs_large_path_is_taken_again_when_it_is_read():
     for changes in ({}, {"batch_size": 16}):
         taken_again, kept = (run.resume(20, **changes).path for run in runs)
         np.testing.assert_allclose(taken_again, kept, atol=1e-15)
+
+
+def test_a_copy_whose_loss_holds_one_of_jaxs_functions_resumes():
+    layers = [jax.nn.relu, jnp.square]
+    run = gd.minimize(gd.Problem(lambda x: layers[1](layers[0](x) - 1), 3.0), gd.SGD(0.1), steps=2)
+    assert pickle.loads(pickle.dumps(run)).resume(2).x == run.resume(2).x

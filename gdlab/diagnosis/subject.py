@@ -87,7 +87,7 @@ class Subject:
     def rows_at(self, indices: np.ndarray) -> Rows:
         if isinstance(self.problem.stream, DiskArrays):
             return self.problem.stream.read(indices)
-        return jax.tree.map(lambda array: array[indices], self.problem.data)
+        return jax.tree.map(lambda array: np.asarray(array[indices]), self.problem.data)
 
     def batch(self, step: int) -> Rows:
         if isinstance(self.problem.stream, BatchFunction):

@@ -88,7 +88,7 @@ class Records:
         return np.concatenate([ahead, np.full(slots - len(ahead), NEVER)], dtype=np.int32)
 
     def next_point_after(self, step: int) -> int:
-        later = self.path_steps[self.path_steps > step] if self.is_thinned else []
+        later = self.path_steps[(self.path_steps > step) & self.is_thinned]
         return int(later[0]) if len(later) else NEVER
 
     def keep(self, runs: np.ndarray, first: Any, end: Any, marks: Any, recorded: Any) -> None:

@@ -17,6 +17,7 @@ from gdlab.execute.job import Job
 from gdlab.execute.outcome import Outcome
 from gdlab.execute.share import Share
 from gdlab.execute.traced_job import TracedJob
+from gdlab.tracing.pickling import dumps
 from gdlab.version import VERSION
 
 SHARES_PER_THREAD = 4  # A worker that is lost, or slow, then costs little.
@@ -38,9 +39,7 @@ def shares_wanted(executor: Any) -> int:
 
 def submit(executor: Any, shares: list[Share]) -> list[Any]:
     """A future for each share. Functions travel by value, so lambdas and notebooks work."""
-    import cloudpickle
-
-    problem = cloudpickle.dumps(shares[0].traced.job.problem)
+    problem = dumps(shares[0].traced.job.problem)
     options = {}
     if _is_dask(executor):
         problem, options = _on_workers(executor, problem), {"pure": False}
@@ -48,7 +47,7 @@ def submit(executor: Any, shares: list[Share]) -> list[Any]:
     for share in shares:
         job = share.traced.job
         if id(job) not in jobs:
-            jobs[id(job)] = cloudpickle.dumps(job.__getstate__() | {"problem": None})
+            jobs[id(job)] = dumps(job.__getstate__() | {"problem": None})
         details = share.runs, share.most_side_by_side, share.unasked, _bare(share.after)
         packed = jobs[id(job)], pickle.dumps((*details, share.ambient._replace(mesh=None)))
         futures.append(executor.submit(_work, _versions(), problem, *packed, **options))

@@ -18,7 +18,6 @@ from gdlab.memo import once
 from gdlab.optimizers import Optimizer
 from gdlab.optimizers.base import Context
 from gdlab.optimizers.vectors import to_vector
-from gdlab.optimizers.vicinity import Searching
 from gdlab.tracing import Snapshot, Traced, pinned, trace, untraceable
 
 
@@ -108,12 +107,10 @@ def traced(
     signature = tuple(numbers), *map(_by_identity, fixed.items()), layout, is_packed, has_bounds
     tracer = functools.partial(_trace, numbers, fixed, layout, is_packed, has_bounds)
     snapshot = snapshot_of(optimizer)
-    if not isinstance(optimizer, Searching):
-        rule = snapshot.trace(signature, functools.partial(tracer, None))
-        if not rule.searches:
-            return rule.with_values(numbers)
-    loss = batch_loss()
-    rule = snapshot.trace((signature, _forms(loss)), functools.partial(tracer, loss))
+    rule = snapshot.trace(signature, functools.partial(tracer, None))
+    if rule.searches:
+        loss = batch_loss()
+        rule = snapshot.trace((signature, _forms(loss)), functools.partial(tracer, loss))
     return rule.with_values(numbers)
 
 

@@ -57,6 +57,11 @@ class Validator:
             row |= {f"validation_{name}": scores[name] for name in ["loss", *scores]}
             self._tables.append(pd.DataFrame(row))
         if self.best is not None:
+            if np.any((last_look[due] < 0) & np.isnan(scores["loss"]) & np.isfinite(runs.loss)):
+                raise InputError(
+                    "The validation loss is NaN from the start, so patience has nothing to go by. "
+                    "Look at the validation rows and labels."
+                )
             better = np.flatnonzero((scores["loss"] < self._least[places]) | (last_look[due] < 0))
             self._least[places[better]] = np.fmin(scores["loss"][better], np.inf)
             for kept, new in zip(*map(jax.tree.leaves, (self.best, runs)), strict=True):

@@ -20,6 +20,7 @@ from gdlab.problems import exact
 from gdlab.problems.losses import accuracy, cross_entropy, log_loss, squared_error
 from gdlab.problems.scaling import Scaling
 from gdlab.tracing import pure
+from gdlab.tracing.pickling import dumps
 
 MOST_NUMBERED_CLASSES = 100
 MOST_NETWORK_PARAMETERS = 100_000_000
@@ -59,9 +60,7 @@ class Model(Problem):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Its loss is a closure, which has to go by value."""
-        import cloudpickle
-
-        return _unpickled, (type(self), cloudpickle.dumps(vars(self)))
+        return _unpickled, (type(self), dumps(vars(self)))
 
     def replace(self, **changes: Any) -> Self:
         """The same model with another `l2`, `data` or `validation`."""

@@ -10,6 +10,7 @@ import jax
 
 from gdlab.ambient import Ambient
 from gdlab.errors import InputError
+from gdlab.tracing.pickling import dumps
 from gdlab.tracing.pinning import pinned
 
 
@@ -77,10 +78,8 @@ class Snapshot:
 
     def __getstate__(self) -> dict[str, Any]:
         """Traces cannot be pickled, so the subject goes in their place, if it can."""
-        import cloudpickle
-
         try:
-            stored = cloudpickle.dumps([self.unchanged()])
+            stored = dumps([self.unchanged()])
         except Exception:  # The numbers of a result must not be lost for the sake of its function.
             stored = pickle.dumps([])
         first = self._first and (_digest(self._first[0]), self._first[1])

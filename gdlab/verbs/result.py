@@ -1,7 +1,6 @@
 """What every result can do: print itself, draw itself, write a page, and be saved."""
 
 import abc
-import io
 import os
 import pickle
 from collections.abc import Iterable
@@ -128,14 +127,10 @@ class Result(metaclass=abc.ABCMeta):  # noqa: B024  So that a saved run can coun
 
 
 def _pickled(result: Result) -> bytes:
-    import cloudpickle
+    from gdlab.tracing.pickling import dumps
 
-    class Pickler(cloudpickle.Pickler):
-        def reducer_override(self, value: Any) -> Any:
-            if isinstance(value, Result):  # In one pickle, so that what they share is stored once.
-                return object.__new__, (type(value),), vars(value)
-            return super().reducer_override(value)
+    def reduce(value: Any) -> Any:
+        """In one pickle, so that what results share is stored once."""
+        return isinstance(value, Result) and (object.__new__, (type(value),), vars(value))
 
-    stored = io.BytesIO()
-    Pickler(stored).dump(result)
-    return stored.getvalue()
+    return dumps(result, reduce)

@@ -178,6 +178,8 @@ class Tuning(Result):
         scores, best = ledger.scores, ledger.best
         if not np.isfinite(scores.first_loss).all():
             return "The loss is not finite at the start"
+        if scores.diverged.all() and (scores.status != "diverged").any():
+            return "The validation loss is never finite: look at the validation rows and labels"
         if scores.diverged[best].any():
             is_total = scores.diverged.all()
             return "Every candidate diverged" + ("" if is_total else " on some start or seed")
