@@ -11,11 +11,12 @@ import gdlab as gd
 from gdlab.curvature import spectra
 
 LARGE_NETWORK = """
-import resource, numpy as np, gdlab as gd
+import numpy as np, gdlab as gd
 X = np.random.default_rng(0).normal(size=(100, 400))
 found = gd.explain(gd.mlp(X, X[:, 0], hidden=(250,)))
 assert len(found.at) > 100_000 and not found.complete and 0 < found.max_lr < 1
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+# Not ru_maxrss, which starts from the peak of the process that began this one.
+print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
 
 
@@ -93,7 +94,7 @@ def test_matrix_free_extremes_match_a_dense_solve(monkeypatch):
     np.testing.assert_allclose(free.eigenvalues, dense.eigenvalues[[0, -1]], rtol=1e-6)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss is in kilobytes only on Linux")
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads the peak from /proc")
 def test_a_network_of_100_000_parameters_stays_within_2_gb():
     peak = subprocess.check_output([sys.executable, "-c", LARGE_NETWORK], text=True)
     assert int(peak) * 1024 < 2e9

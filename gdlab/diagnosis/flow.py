@@ -53,16 +53,20 @@ def _has_a_way(anatomy: Anatomy, leaf: int) -> bool:
     return anatomy.loss in reached
 
 
+def _normalises_one_output(node: Node) -> bool:
+    """A softmax shows as its sum of exponentials or, on newer JAX, as one operation."""
+    if node.operation == "reduce_sum" and "exp" in node.inputs[0].inside:
+        return bool(np.prod(node.shape) == np.prod(node.inputs[0].shape))
+    return {"exp", "reduce_sum"} <= node.inside and node.shape[-1:] == (1,)
+
+
 @probe(Stage.GRADIENT, "every leaf gets a gradient", _has_leaves, needs_run=False)
 def starved(subject: Subject) -> Finding | None:
     anatomy, tape = subject.anatomy, subject.tape
     if not all(_has_a_way(anatomy, leaf) for leaf in anatomy.loss.leaves):
         return None
     if anatomy.outputs and np.isclose(subject.pushed_tape.loss, tape.loss, rtol=1e-5, atol=1e-7):
-        sums = (
-            n for n in anatomy.head if n.operation == "reduce_sum" and "exp" in n.inputs[0].inside
-        )
-        lone = next((n for n in sums if np.prod(n.shape) == np.prod(n.inputs[0].shape)), None)
+        lone = next(filter(_normalises_one_output, anatomy.head), None)
         what = f"no gradient: the loss is {number(tape.loss, 3)} whatever the model outputs."
         if lone:
             what += (
