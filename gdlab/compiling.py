@@ -16,6 +16,7 @@ from gdlab.core.sharding import is_sharded
 from gdlab.memo import forget_older_half, once
 
 MOST_MEMORY_MAPS = 40_000
+DEEP_FROM = 150  # Operations in a loss.
 # XLA cannot put these inside a single function of machine code.
 _NEEDS_RUNTIME = re.compile(
     r"hlo\.\w*(custom_call|scatter|sort|top_k|fft|convol|cholesky|triang|rng)"
@@ -37,6 +38,10 @@ class Style(enum.Enum):
     WHOLE = _WIDE | {_LIBRARY_CALLS: ""}
     # For code that takes far longer to optimise than to run.
     HASTY = USUAL | {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+
+    @classmethod
+    def for_loss(cls, operations: int) -> "Style":
+        return cls.DEEP if operations >= DEEP_FROM else cls.USUAL
 
 
 def compiled(

@@ -63,7 +63,8 @@ class Probe:
         outputs = np.empty((len(inputs), 2 * d + 1))
         with precision(self.dtype):
             if size not in self._programs:
-                style = Style.HASTY if size * self.cost <= HASTY else Style.USUAL
+                operations = len(self._objective.loss.graph.jaxpr.eqns)
+                style = Style.HASTY if size * self.cost <= HASTY else Style.for_loss(operations)
                 arguments, device = (self._objective, inputs[:size]), ambient.devices()[0]
                 self._programs[size] = compiled(_evaluate, None, device, arguments, style)
             for first in range(0, count, size):

@@ -14,7 +14,7 @@ INDICES_IN_BLOCK = 2**14
 NUMBERS_IN_BLOCK = 2**19  # With more, JAX 0.12 makes each step several times slower.
 GATHERED_UP_TO = 1024  # Numbers in a batch. A larger one is better fetched inside its step.
 NUMBERS_STREAMED_AT_ONCE, MOST_STEPS_STREAMED = 2**22, 256
-BLOCKS_AHEAD = 10  # Enough to hide the shuffle of an epoch.
+BLOCKS_AHEAD = 4  # Enough to hide the shuffle of an epoch.
 
 Seeds = tuple[int, ...]
 

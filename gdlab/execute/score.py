@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from gdlab import ambient
-from gdlab.compiling import compiled
+from gdlab.compiling import Style, compiled
 from gdlab.core.arrays import count_rows, precision
 from gdlab.core.layout import Layout
 from gdlab.core.objective import Objective
@@ -55,13 +55,15 @@ def _at_points(
 ) -> Any:
     device = ambient.devices()[0]
     most = tiles.widest(device, tiles.Cost(footprint + points.shape[1]))
+    is_loss = isinstance(function, Objective)
+    style = Style.for_loss(len(function.loss.graph.jaxpr.eqns) if is_loss else 0)
     width, values = 1 if len(points) == 1 else most, []
     with precision(points.dtype):
         for first in range(0, len(points), width):
             lanes = np.arange(first, first + width)
             x, *state = (array.take(lanes, axis=0, mode="clip") for array in (points, *states))
             arguments = function, x, state
-            values.append(compiled(_at_tile, measure, device, arguments)(*arguments))
+            values.append(compiled(_at_tile, measure, device, arguments, style)(*arguments))
     return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(points)], *values)
 
 

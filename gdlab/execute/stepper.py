@@ -241,7 +241,7 @@ def _style(traced: TracedJob, tiling: tiles.Tiling) -> Style:
         return Style.HASTY
     if tiling.is_whole and not (scores_beside_batches or traced.mesh):
         return Style.WHOLE
-    return Style.DEEP if traced.cost.operations >= tiles.DEEP_FROM else Style.USUAL
+    return Style.for_loss(traced.cost.operations)
 
 
 def take(tree: Any, rows: np.ndarray) -> Any:

@@ -27,7 +27,6 @@ TINY_FOOTPRINT, RUNS_IN_GROUP, MOST_GROUPS_IN_TILE = 128, 128, 64
 RUNS_LAST_UP_TO, MOST_PARAMETERS_RUNS_LAST = 2**11, 32
 WHOLE_LOOP_UP_TO = 2**15  # A group's footprint, up to which its loop is one function.
 BRANCHES_FROM = 2**8  # Below this footprint of a group, a branch costs more than it saves.
-DEEP_FROM = 150  # Operations in the loss.
 LONG_EPOCH = 10**9  # Beside it, two more calls cost nothing.
 MANY_LEAVES, SMALL_LEAF = 32, 1024
 
