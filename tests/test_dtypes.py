@@ -103,3 +103,22 @@ def test_large_whole_numbers_do_not_wrap_around(as_data):
     problem = gd.Problem(loss, np.float32(0), (milliseconds,) if as_data else None)
     run = gd.minimize(problem, gd.SGD(0.1))
     assert (run.status, run.x.dtype) == ("converged", "float32") and run.x == pytest.approx(1, 1e-5)
+
+
+def test_an_accelerator_rounds_products_only_in_steps_on_minibatches(monkeypatch):
+    """The loss rounds its product to TF32's ten bits, as a GPU does unless it is told otherwise."""
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    X = np.random.default_rng(0).normal(size=(64, 3)).astype("float32")
+    is_rough_by_rows = {}
+
+    def loss(w, X, y):
+        is_rough = is_rough_by_rows[len(X)] = jax.default_matmul_precision.value is None
+        return jnp.mean((X @ (jax.lax.reduce_precision(w, 8, 10) if is_rough else w) - y) ** 2)
+
+    problem = gd.Problem(loss, np.zeros(3, "float32"), (X, X @ np.float32([0.1, 0.2, 0.3])))
+    run = gd.minimize(problem, gd.SGD(0.3))
+    assert run.status == "converged" and is_rough_by_rows == {64: False}
+    np.testing.assert_allclose(run.x, [0.1, 0.2, 0.3], rtol=3e-5)
+    job = gd.minimize(problem, gd.SGD(0.3), batch_size=8, steps=2).job
+    assert "reduce_precision" in job.step_loss(8).graph.primitives
+    assert "reduce_precision" not in job.score.loss.graph.primitives
