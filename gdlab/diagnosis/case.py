@@ -12,7 +12,6 @@ from gdlab.diagnosis.changes import Changes
 from gdlab.diagnosis.subject import Subject
 from gdlab.diagnosis.trials import ALLOWANCE_WORK, Trial, Trials
 from gdlab.execute import Status
-from gdlab.execute.records import Records
 from gdlab.execute.single import take_step
 from gdlab.execute.traced_job import TracedJob
 from gdlab.optimizers import method_of
@@ -82,21 +81,16 @@ class Case(Subject):
     @functools.cached_property
     def history(self) -> pd.Series:
         """The loss by step."""
-        records = self.run.outcome.records or self._records(self.run)
+        records = self.run.outcome.records or self._with_path(self.run).records
+        assert records
         return pd.Series(records.loss[0], records.steps, float).loc[: self.run.steps].dropna()
 
     def path(self, trial: Trial) -> tuple[np.ndarray, np.ndarray]:
         """The recorded steps and points, up to the trial's last."""
-        records, end = self._records(trial), trial.outcome.x_step[0]
-        before = records.path_steps < end
-        points = np.concatenate([records.arrays["path"][0, before], trial.outcome.x])
-        return np.append(records.path_steps[before], end), points
+        return self._with_path(trial).path()
 
-    def _records(self, trial: Trial) -> Records:
-        outcome = trial.outcome
-        records = self.note(outcome, lambda: execute.with_path(outcome).records)
-        assert records
-        return records
+    def _with_path(self, trial: Trial) -> execute.Outcome:
+        return self.note(trial.outcome, lambda: execute.with_path(trial.outcome))
 
     @property
     def progress(self) -> str:

@@ -144,6 +144,14 @@ class Outcome:
         problem = self.problem_at_end
         return dataclasses.replace(self.job, problem=problem) if self.model_state else self.job
 
+    def path(self) -> tuple[np.ndarray, np.ndarray]:
+        """A lone run's recorded steps and points, up to its `x`."""
+        records, end = self.records, self.x_step[0]
+        assert records is not None
+        before = records.path_steps < end
+        points = np.concatenate([records.arrays["path"][0, before], self.x])
+        return np.append(records.path_steps[before], end), points
+
     def single(self, run: int) -> "Outcome":
         def own(arrays: Any) -> Any:
             return jax.tree.map(lambda array: array[[run]], arrays)

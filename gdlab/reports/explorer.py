@@ -186,7 +186,7 @@ def _settings(job: Job, terrain: Terrain, steps: int, runs: int) -> Settings:
 
 
 def _trial(outcome: Outcome, most_points: int, label: str, colour: str) -> ExploredRun:
-    steps, points = history.path(outcome)
+    steps, points = outcome.path()
     losses = history.of_sweep(outcome).set_index("step")["loss"].reindex(steps).to_numpy()
     losses = outcome.job.problem.sign * losses
     first, status = min(len(steps), int(SHARE_JOINED * most_points)), str(outcome.status[0])

@@ -1,6 +1,6 @@
 """What the curvature says about the learning rate, before any step is taken."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -212,7 +212,7 @@ def explain(
 def _job(problem: Problem, run: Any) -> Job:
     """At a run's end, the model has the state that it had there, and its rows go in its batches."""
     if run is not None and problem is run.problem:
-        return replace(run.job, problem=run.outcome.problem_at_end)
+        return run.outcome.job_at_end
     settings = Settings(steps=problem.layout.size, dtype=run and run.settings.dtype)
     if run is not None and run.job.has_batches and problem.rows == run.problem.rows:
         settings = settings.replace(batch_size=run.job.batch_sizes[0])

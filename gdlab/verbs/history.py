@@ -53,7 +53,7 @@ def of_run(outcome: Outcome) -> pd.DataFrame:
     """With the figures that are worked out from the path; they are NaN between its points."""
     job, table = outcome.job, _by_step(outcome).drop(columns="run")
     if job.validation is not None and outcome.validations is None:
-        path_steps, points = path(outcome)
+        path_steps, points = outcome.path()
         is_costly = job.has_batches and not job.settings.record_every
         count = min(len(points), MOST_VALIDATED_WITH_BATCHES) if is_costly else len(points)
         some = np.linspace(0, len(points) - 1, count).round().astype(int)
@@ -63,18 +63,10 @@ def of_run(outcome: Outcome) -> pd.DataFrame:
                 pd.Series(scores[name], path_steps[some])
             )
     if job.settings.sharpness:
-        objective, (path_steps, points) = outcome.job_at_end.objective, path(outcome)
+        objective, (path_steps, points) = outcome.job_at_end.objective, outcome.path()
         sharpness = pd.Series(curvature.sharpness(objective, points), path_steps)
         table["sharpness"] = table["step"].map(sharpness)
     return naming.own_values(job.problem, table)
-
-
-def path(outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
-    """A lone run's recorded steps and points, up to its `x`."""
-    records, end = _records(outcome), outcome.x_step[0]
-    points = records.arrays["path"][0]
-    before = records.path_steps < end
-    return np.append(records.path_steps[before], end), np.concatenate([points[before], outcome.x])
 
 
 def leaf_norms(outcome: Outcome) -> pd.DataFrame:

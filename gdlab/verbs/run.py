@@ -93,7 +93,7 @@ class Run(Result):
 
     @functools.cached_property
     def _path(self) -> tuple[np.ndarray, np.ndarray]:
-        return history.path(self._recorded)
+        return self._recorded.path()
 
     @property
     def path_steps(self) -> np.ndarray:
