@@ -23,6 +23,7 @@ _NEEDS_RUNTIME = re.compile(
 )
 _LIBRARY_CALLS = "xla_cpu_experimental_ynn_fusion_type"
 _PRODUCTS_ALONE = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
+_UNOPTIMISED = {"xla_backend_optimization_level": 0}
 _WIDE = {"xla_cpu_prefer_vector_width": 512}  # Unasked, XLA uses half of an AVX-512 register.
 
 
@@ -37,7 +38,7 @@ class Style(enum.Enum):
     # for one function instead, as XLA makes unasked for the very smallest loops.
     WHOLE = _WIDE | {_LIBRARY_CALLS: ""}
     # For code that takes far longer to optimise than to run.
-    HASTY = USUAL | {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+    HASTY = USUAL | _UNOPTIMISED | {"xla_cpu_use_fusion_emitters": False}
 
     @classmethod
     def for_loss(cls, operations: int) -> "Style":
@@ -68,6 +69,21 @@ def compiled(
             return _compile(plain.lower(*arguments), options if device.platform == "cpu" else {})
 
     return once((function, static, device, structure, shapes, style), build)
+
+
+def jit_unoptimised(function: Callable[..., Any]) -> Any:
+    """`jax.jit` for a program that runs only a few times, so that compiling is most of the wait."""
+    is_known = _knows(*_UNOPTIMISED.items())
+    return jax.jit(function, compiler_options=_UNOPTIMISED if is_known else None)
+
+
+@functools.cache
+def _knows(*options: tuple[str, Any]) -> bool:
+    try:
+        jax.jit(lambda: 0).lower().compile(dict(options))
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
 
 
 def _make_room() -> None:

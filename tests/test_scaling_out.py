@@ -170,6 +170,13 @@ def test_an_option_that_xla_refuses_is_left_out(monkeypatch):
     assert gd.minimize(gd.problems.parabola(), gd.SGD(0.5)).x == 2
 
 
+def test_a_diagnosis_needs_no_option_of_xlas(monkeypatch):
+    monkeypatch.setattr(compiling, "_UNOPTIMISED", {"xla_no_such_option": 0})
+    assert gd.check(gd.problems.sales()).passed
+    run = gd.minimize(gd.problems.parabola(), gd.SGD(1.5), steps=20)
+    assert run.diagnose().cause == "lr_too_high"
+
+
 def test_a_default_device_and_a_mesh_are_honoured():
     script = """
 import jax, numpy as np, gdlab as gd

@@ -8,14 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gdlab.compiling import jit_unoptimised
 from gdlab.core.arrays import Rows, cast, precision
 from gdlab.core.batches import step_key
 from gdlab.core.problem import Problem
 from gdlab.diagnosis.anatomy import Anatomy, Node, evaluate
 from gdlab.tracing.graphs import Reading
 
-# The program runs only a few times, so compiling it is most of the wait.
-QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0}
 PROGRAMS_KEPT = 4  # Each takes hundreds of memory maps, of which a process has only so many.
 
 
@@ -99,7 +98,7 @@ def _program(anatomy: Anatomy, pushed: list[Node]) -> Any:
         both = jax.value_and_grad(loss, (0, 1), has_aux=True)
         return both(given[:leaves], nudges, constants, given[leaves:])
 
-    return jax.jit(record, compiler_options=QUICK_TO_COMPILE)
+    return jit_unoptimised(record)
 
 
 def _zeros(node: Node) -> np.ndarray:

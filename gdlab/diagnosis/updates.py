@@ -1,6 +1,5 @@
 """What the optimizer does with a gradient: `bad_optimizer`, and spikes in the rate."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -8,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
+from gdlab.compiling import jit_unoptimised
 from gdlab.core import step as core
 from gdlab.core.arrays import precision
 from gdlab.diagnosis.case import Case
@@ -15,7 +15,7 @@ from gdlab.diagnosis.changes import rounded
 from gdlab.diagnosis.finding import Cause, Finding
 from gdlab.diagnosis.probes import Stage, probe
 from gdlab.diagnosis.remedies import gentler_steps
-from gdlab.diagnosis.tape import QUICK_TO_COMPILE, size
+from gdlab.diagnosis.tape import size
 from gdlab.execute import Status
 from gdlab.optimizers.vectors import to_vector
 from gdlab.summary import number
@@ -41,19 +41,18 @@ def _response(case: Case) -> Response:
 
 def _measured(case: Case) -> Response:
     traced, parts = case.traced, []
-    problem, batch = traced.problem, traced.batch(0)
+    problem, batch, respond = traced.problem, traced.batch(0), jit_unoptimised(_respond)
     with precision(case.job.dtype):
         params, gradient = (problem.params(jnp.asarray(v)) for v in (case.x0, case.first_gradient))
         states = 2 * [
             core.init(traced.optimizer, params, [leaf[0] for leaf in case.job.state_table])
         ]
         for _ in range(0, min(max(case.run.steps + 1, 1), MOST_STEPS_FOLLOWED), STEPS_A_CALL):
-            states, part = _respond(problem, traced.optimizer, states, gradient, batch)
+            states, part = respond(problem, traced.optimizer, states, gradient, batch)
             parts.append(part)
     return Response(*np.nan_to_num(np.concatenate(parts, axis=0, dtype=float).T))
 
 
-@functools.partial(jax.jit, compiler_options=QUICK_TO_COMPILE)
 def _respond(problem: Any, optimizer: Any, states: Any, gradient: Any, batch: Any) -> Any:
     x, slope = to_vector(states[0].params), to_vector(gradient)
 
