@@ -26,6 +26,8 @@ _PRODUCTS_ALONE = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVI
 _UNOPTIMISED = {"xla_backend_optimization_level": 0}
 _WIDE = {"xla_cpu_prefer_vector_width": 512}  # Unasked, XLA uses half of an AVX-512 register.
 
+_refused: set[tuple[str, Any]] = set()
+
 
 class Style(enum.Enum):
     """XLA's options for a CPU, by the kind of work. None of them is needed for a right answer."""
@@ -95,15 +97,16 @@ def _make_room() -> None:
 
 def _compile(lowered: Any, options: dict[str, Any]) -> Any:
     """The options only make it faster, so one that this XLA refuses is left out."""
+    options = {name: value for name, value in options.items() if (name, value) not in _refused}
     try:
         return lowered.compile(options or None)
     except jax.errors.JaxRuntimeError as error:
-        refused = [
-            n for n, value in options.items() if n in str(error) or f"'{value}'" in str(error)
-        ]
+        text = str(error)
+        refused = {(n, value) for n, value in options.items() if n in text or f"'{value}'" in text}
         if not refused:
             raise
-        return _compile(lowered, {name: options[name] for name in options.keys() - refused})
+        _refused.update(refused)  # Finding out takes as long as a small compilation.
+        return _compile(lowered, options)
 
 
 def _as_one_function(function: Callable[..., Any]) -> Any:

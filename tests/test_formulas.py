@@ -249,3 +249,31 @@ def test_a_zero_in_the_data_under_a_fitted_power_is_ordinary(text, at_zero, powe
 @pytest.mark.parametrize("text", ["(x - t)^0.5", "-((x - t)^2)^0.25", "sqrt(x + t)"])
 def test_a_variable_at_zero_under_a_root_gets_no_false_slope(text, t):
     assert not np.isfinite(jax.grad(lambda x: Expression(text)({"x": x, "t": t}).sum())(0.0))
+
+
+MANY_TERMS = {
+    "neighbours": "+".join(f"(x{i}-x{i + 1})^2" for i in range(1, 40)) + "+(x1-1)^2",
+    "mixed": "+".join(f"{i}.5x{i}^2 - sin(x{i * 7 % 31 + 1})/{i} + x3" for i in range(1, 32)),
+    "product": "1 - " + "*".join(f"cos(x{i}/sqrt({i}))" for i in range(1, 20)) + "/(2 + x1^2)",
+    "shared": "+".join(f"(m*{i} + b - {i * i % 7})^2" for i in range(20)),
+    "nested": "(" + "-".join(f"x{i}" for i in range(30, 0, -1)) + ")^2 + " + "+".join(["x1"] * 15),
+}
+
+
+@pytest.mark.parametrize("text", MANY_TERMS.values(), ids=MANY_TERMS)
+def test_terms_that_are_worked_out_together_give_what_they_give_apart(text):
+    problem, apart = gd.formula(text, 0.0), Expression(text)
+    names = apart.variables
+    x = np.random.default_rng(0).normal(size=len(names))
+    with jax.enable_x64(True):
+        loss, gradient = jax.value_and_grad(problem.loss)(x)
+        expected, slopes = jax.value_and_grad(apart)(dict(zip(names, x, strict=True)))
+    np.testing.assert_allclose(loss, expected, rtol=1e-12)
+    np.testing.assert_allclose(gradient, [slopes[name] for name in names], rtol=1e-10)
+
+
+def test_a_long_formula_has_a_short_program_and_a_short_name():
+    problem = gd.formula("+".join(f"(x{i}-x{i + 1})^2" for i in range(1, 400)) + "+(x1-1)^2")
+    assert len(jax.make_jaxpr(problem.loss)(problem.x0).eqns) < 30
+    assert len(problem.name) < 200
+    assert problem.name.endswith("(x399-x400)^2+(x1-1)^2")

@@ -102,6 +102,9 @@ class Trials:
         )
         self.probe_length = min(self.length, max(30, self.budget // PROBES_IN_BUDGET))
         self._done: dict[str, Trial] = {}
+        # Trials that record what the run did can use its compiled code.
+        records = run.outcome.records
+        self._history = True if records and "path" in records.taken_in_kernel else None
 
     @property
     def has_tried(self) -> bool:
@@ -121,7 +124,7 @@ class Trials:
     def execute(self, job: execute.Job, after: execute.Outcome | None = None) -> execute.Outcome:
         share = min(1, (self.spent + job.budget) / self.budget)
         with execute.progress.part(min(share, self.spent / self.budget), share, "diagnosing"):
-            outcome = execute.run(job, after=after)
+            outcome = execute.run(job, after=after, history=self._history)
         self.spent += max(1, int(outcome.steps[0]) - (0 if after is None else int(after.steps[0])))
         return outcome
 

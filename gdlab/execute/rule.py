@@ -18,6 +18,7 @@ from gdlab.memo import once
 from gdlab.optimizers import Optimizer
 from gdlab.optimizers.base import Context
 from gdlab.optimizers.vectors import to_vector
+from gdlab.optimizers.vicinity import Searching
 from gdlab.tracing import Snapshot, Traced, pinned, trace, untraceable
 
 
@@ -149,6 +150,8 @@ def _trace(
         vector = jax.ShapeDtypeStruct((layout.size,), layout.dtype)
         params = [vector] if is_packed else layout.leaf_shapes()
         first = trace(begin, numbers, params)
+        if batch_loss is None and isinstance(optimizer, Searching) and not optimizer.has_schedule:
+            return TracedOptimizer({}, first, first, searches=True)  # It needs no stand-in.
         bounds = Bounds(params, params) if has_bounds else None
         arguments = params, params, first.output_shapes, bounds, batch_loss or scalar, scalar, step
         later = trace(advance, numbers, *arguments)

@@ -30,7 +30,12 @@ OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": jnp.d
 LARGEST_WHOLE_POWER = 1024
 NUDGE = 1e-3  # Of a variable's size. Half of float32's digits show it.
 
-_CALLS: dict[str, Callable[..., Any]] = FUNCTIONS | {"-": operator.neg, "^": jnp.power}
+_CALLS: dict[str, Callable[..., Any]] = FUNCTIONS | {
+    "-": operator.neg,
+    "^": jnp.power,
+    "sum": jnp.sum,
+    "prod": jnp.prod,
+}
 _STEEP_AT_ZERO = {"^", "sqrt", "cbrt"}
 
 Values = Mapping[str, Any]
@@ -46,7 +51,7 @@ class Variable(NamedTuple):
 
 
 class Call(NamedTuple):
-    function: str  # One of FUNCTIONS, "^", or "-" for negation.
+    function: str  # One of FUNCTIONS, "^", "-" for negation, or a vector's "sum" or "prod".
     arguments: tuple["Node", ...]
 
 
@@ -62,14 +67,14 @@ Node = Number | Variable | Call | Chain
 
 def value_of(node: Node, values: Values) -> Any:
     """Among `values`, arrays are columns of data, and single numbers are variables."""
-    return _value(node, values, values if any(map(jnp.ndim, values.values())) else None)
+    return evaluate(node, values, values if any(map(jnp.ndim, values.values())) else None)
 
 
-def _value(node: Node, values: Values, given: Values | None = None) -> Any:
+def evaluate(node: Node, values: Values, given: Values | None = None) -> Any:
     """With `given`, the values as the caller gave them, powers hold the rows that need it."""
 
     def of(part: Node) -> Any:
-        return _value(part, values, given)
+        return evaluate(part, values, given)
 
     match node:
         case Number(number, _):
@@ -97,7 +102,7 @@ def _with_rows_held(power: Call, values: Values, given: Values) -> Any:
     that a nudge to the variables removes, as in `(t - k)^h` at t = k, keeps its true derivatives.
     """
     still = jax.lax.stop_gradient(dict(given))
-    here, *nearby = (_value(power, _nudged(still, by)) for by in (0, NUDGE, -NUDGE))
+    here, *nearby = (evaluate(power, _nudged(still, by)) for by in (0, NUDGE, -NUDGE))
     is_held = ((here == 0) | jnp.isinf(here)) & (here == nearby[0]) & (here == nearby[1])
 
     def hold(value: Any) -> Any:
@@ -105,7 +110,7 @@ def _with_rows_held(power: Call, values: Values, given: Values) -> Any:
 
     # Going in for reverse mode, and coming out for forward mode.
     held = {name: hold(value) for name, value in values.items()}
-    arguments = (_value(part, held, given) for part in power.arguments)
+    arguments = (evaluate(part, held, given) for part in power.arguments)
     return hold(_CALLS[power.function](*arguments))
 
 

@@ -4,10 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
+from gdlab.compiling import jit_unoptimised
 from gdlab.core.problem import Problem
 from gdlab.errors import InputError, unknown_name
+from gdlab.problems.alike import Vectorised
 from gdlab.problems.models import numbers
 from gdlab.problems.parser import Expression
 
@@ -15,6 +18,7 @@ from gdlab.problems.parser import Expression
 # a run that starts on a line of symmetry never leaves it.
 TRIAL_STARTS = (0, 1, 2, 0.5, -1, -2, 0.1, -0.1, 10, -10, 100, -100, 1000)
 PROBE_STEP = 1e-6
+LONGEST_NAME = 160  # Characters of a formula that a summary shows.
 FLAT = 1e-14  # A slope this small beside the loss is rounding.
 
 
@@ -39,39 +43,40 @@ def formula(text: str, x0: Any = None, *, maximize: bool = False) -> Formula:
     start is 0, unless no descent can begin there; `.start_note` then says so. With `maximize`,
     runs go uphill.
     """
-    expression = Expression(text, known=x0 if isinstance(x0, Mapping) else ())
-    names = expression.variables
+    is_named = isinstance(x0, Mapping)
+    expression = Expression(text, known=x0 if is_named else ())
+    names, name = expression.variables, _shortened(expression.text)
     if not names:
         raise InputError(f"The formula '{expression.text}' has no variable to optimise.")
-    start, note = _picked_start(expression) if x0 is None else (start_values(x0, names), "")
+    function = Vectorised(expression.tree, names)
+    start, note = _picked_start(function, names) if x0 is None else (start_values(x0, names), "")
 
     def loss(x: Any) -> Any:
-        return expression(dict(zip(names, x if len(names) > 1 else [x], strict=True)))
+        return function(jnp.stack([x[name] for name in names]) if is_named else jnp.atleast_1d(x))
 
-    if isinstance(x0, Mapping):
+    if is_named:
         by_name = dict(zip(names, start, strict=True))
-        problem = Formula(expression, by_name, name=expression.text, names=sorted(names))
+        problem = Formula(loss, by_name, name=name, names=sorted(names))
     else:
-        first = start if len(names) > 1 else start[0]
-        problem = Formula(loss, first, name=expression.text, names=names)
+        problem = Formula(loss, start if len(names) > 1 else start[0], name=name, names=names)
     problem.expression, problem._picked = expression, (problem.x0, note)
     values = start.tolist()
-    written = dict(zip(names, values, strict=True)) if isinstance(x0, Mapping) else values
+    written = dict(zip(names, values, strict=True)) if is_named else values
     problem.source = f"gd.formula({text!r}, x0={written})"
     return problem.maximized() if maximize else problem
 
 
-def _picked_start(expression: Expression) -> tuple[np.ndarray, str]:
+def _shortened(text: str) -> str:
+    half = LONGEST_NAME // 2
+    return text if len(text) <= LONGEST_NAME else f"{text[:half]} ... {text[-half:]}"
+
+
+def _picked_start(loss: Vectorised, names: list[str]) -> tuple[np.ndarray, str]:
     """The first of the trial starts from which the loss goes downhill, and a note if not 0."""
-    names = expression.variables
     spread = 1 + np.arange(len(names)) / 2
     points = np.array([size * each for size in TRIAL_STARTS for each in (spread, spread[::-1])])
-
-    def loss(point: jax.Array) -> jax.Array:
-        return expression(dict(zip(names, point, strict=True)))
-
     with jax.enable_x64(True):
-        measure = jax.jit(jax.vmap(jax.value_and_grad(loss)))
+        measure = jit_unoptimised(jax.vmap(jax.value_and_grad(loss)))
         losses, slopes = map(np.asarray, measure(points))
         # At a kink, as of |x| at 0, the slope is not 0 and yet no step helps.
         after = np.asarray(measure(points - PROBE_STEP * np.sign(slopes))[0])
@@ -80,9 +85,8 @@ def _picked_start(expression: Expression) -> tuple[np.ndarray, str]:
     best = int(np.argmax(descends if descends.any() else is_defined))
     if not best:
         return points[0], ""
-    place = ", ".join(
-        f"{name} = {value:g}" for name, value in zip(names, points[best], strict=True)
-    )
+    values = (f"{name} = {value:g}" for name, value in zip(names, points[best], strict=True))
+    place = _shortened(", ".join(values))
     fault = "has no slope to follow" if is_defined[0] else "or its slope is undefined"
     note = f"No start was given, and at 0 the formula {fault}, so it starts at {place}."
     return points[best], note

@@ -124,7 +124,7 @@ class Race:
                     self.tunings[label] = so_far
                 raise
             self.tunings[label], optimizer = tuning, tuning.least_bad.optimizer
-        settings = job.settings.replace(record_every=_record_every(job))
+        settings = job.settings.replace(record_every=_record_every(job, len(self.seeds)))
         if settings.patience:  # The points of a curve must not set the pace of validation.
             settings = settings.replace(validate_every=steps_between_looks(job))
         elif Validator.is_needed(job, has_records=True) and not settings.validate_every:
@@ -141,13 +141,13 @@ class Race:
         return execute.progress.part(place / count, (place + places) / count, label)
 
 
-def _record_every(job: Job) -> int | None:
+def _record_every(job: Job, seeds: int) -> int | None:
     """None where scoring a curve would cost more than the run: then its batches' losses serve."""
     if job.settings.record_every:
         return job.settings.record_every
     every = max(1, job.budget // CURVE_POINTS[job.is_noisy])
-    if not job.is_noisy:
-        return every
+    if not job.is_noisy:  # Tuning has compiled the code of a lone run with its history.
+        return None if seeds == 1 and job.starts is None else every
     if job.problem.stream is not None:
         return None
     scoring = job.budget // every * job.score.work

@@ -55,17 +55,18 @@ def _arrivals(
 ) -> tuple[Any, Any, Any]:
     """For each run: whether it met the target, and its steps and gradients by then."""
     job = outcome.job
-    curves_are_exact = (
-        job.settings.record_every == 1 and (outcome.evaluations == outcome.steps).all()
-    )
-    # With minibatches, testing each step would cost a pass over all the rows.
-    if target is not None and (curves_are_exact or job.is_noisy or not may_rerun):
+    if target is not None:
         marks, losses = curves.recorded(outcome)
         is_there = np.column_stack([losses, scores.loss.T]) <= target
-        steps = np.minimum(np.r_[marks, job.budget][is_there.argmax(axis=1)], outcome.steps)
-        evaluations = np.round(steps * outcome.evaluations / np.maximum(outcome.steps, 1))
-        return is_there.any(axis=1), steps, evaluations
-    if target is not None:
+        reached, first = is_there.any(axis=1), np.r_[marks, job.budget][is_there.argmax(axis=1)]
+        steps = np.minimum(first, outcome.steps)
+        last_needed = np.where(reached, steps, outcome.steps).max()
+        has_every_step = marks.searchsorted(last_needed) == last_needed
+        is_exact = has_every_step and (outcome.evaluations == outcome.steps).all()
+        # With minibatches, testing each step would cost a pass over all the rows.
+        if is_exact or job.is_noisy or not may_rerun:
+            evaluations = np.round(steps * outcome.evaluations / np.maximum(outcome.steps, 1))
+            return reached, steps, evaluations
         settings = job.settings.replace(
             target_loss=job.problem.sign * target, record_every=None, early_stop=True
         )
