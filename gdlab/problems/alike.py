@@ -89,7 +89,7 @@ def _form(node: Node) -> Hashable:
             return function, *map(_form, arguments)
         case Chain(first, rest):
             return _form(first), *((symbol, _form(part)) for symbol, part in rest)
-    return type(node)
+    return type(node).__name__
 
 
 def _as_slice(indices: list[int]) -> slice | np.ndarray:
