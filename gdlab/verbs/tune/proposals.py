@@ -6,7 +6,7 @@ from gdlab.verbs.tune.ledger import Ledger
 from gdlab.verbs.tune.space import Space
 
 SPREAD_OF_RATES = (-1.0, 0.9)  # Decades about the best rate at the default settings.
-SHARE_KEPT, SHARE_JUMPING = 0.6, 0.3
+SHARE_KEPT, SHARE_JUMPING = 0.75, 0.3
 PARENT_ODDS = 0.6  # Each setting is this much less likely to be varied than the next better one.
 # Decades of rate that are not worth splitting: beside the best, and at an edge.
 FINEST_AT_BEST, FINEST_AT_EDGE = 0.001, 0.004

@@ -7,7 +7,8 @@ from gdlab.verbs.tune.ledger import Ledger
 MOST_POINTS = 64  # The leaders: far from them, the shape of the loss is of no use.
 LENGTHS = (0.5, 1.0, 2.0, 4.0)  # In units of the leaders' own spread.
 NOISES = (1e-3, 0.1)
-OPTIMISM = 2.0  # Deviations below its mean at which a candidate is judged.
+# Deviations below its mean at which a candidate is judged. With 2, searches settled too soon.
+OPTIMISM = 3.5
 
 
 def promising(ledger: Ledger, candidates: np.ndarray, count: int) -> np.ndarray:
