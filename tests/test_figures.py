@@ -10,6 +10,7 @@ import pytest
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.text import Text
+from matplotlib.transforms import Bbox
 from PIL import Image
 
 import gdlab as gd
@@ -17,6 +18,7 @@ from gdlab.reports import typeset
 from gdlab.summary import Summary
 from gdlab.views import style
 from gdlab.views.animation import early_and_late
+from gdlab.views.look import Look
 from gdlab.views.plane import Ground, Plane, Track
 
 PARABOLA, ROSENBROCK, SALES = gd.problems.parabola(), gd.problems.rosenbrock(), gd.problems.sales()
@@ -64,14 +66,15 @@ def test_iterates_lie_on_the_parabola():
 def test_the_plane_is_that_of_a_flat_path():
     random = np.random.default_rng(0)
     points = random.normal(size=(30, 2)) @ random.normal(size=(2, 9)) + 5
-    plane = Plane.holding([Track(np.arange(30), points, np.zeros(30))], Ground(np.sum, str))
+    ground = Ground(lambda rows: rows.sum(axis=1), str)
+    plane = Plane.holding([Track(np.arange(30), points, np.zeros(30))], ground)
     np.testing.assert_allclose(plane.origin + plane.project(points) @ plane.directions, points)
     assert "100%" in plane.caption
 
 
 def test_a_slice_says_that_it_is_one(sales_rates):
     ax = drawn(sales_rates[2], "path")
-    assert "plane that best holds the path" in ax.get_title()
+    assert "plane that best holds the path" in ax.get_label()
     assert ax.get_xlabel() == "direction 1 (mostly intercept)"
 
 
@@ -190,7 +193,7 @@ def test_noise_does_not_seem_to_calm_where_steps_are_thinned():
         np.median([np.ptp(edges[steps == step]) for step in set(steps[(steps > a) & (steps < b)])])
         for a, b in [(300, 1000), (2000, 3000)]
     )
-    assert 0.6 < late / early < 1.6 and "90% of steps" in ax.get_title()
+    assert 0.6 < late / early < 1.6 and "90% of steps" in ax.get_label()
     noisy, calmer, exact = (line.get_ydata()[-1] for line in series(ax))
     assert noisy > calmer > exact
 
@@ -440,3 +443,40 @@ def test_tables_line_up_and_lose_their_middle():
 def test_a_notebook_gets_names_as_text():
     html = gd.fit(pd.DataFrame({"<b>x</b>": [1.0, 2, 4], "y": [2.0, 4, 7]}), "y")._repr_html_()
     assert "&lt;b&gt;x&lt;/b&gt;" in html and "<b>" not in html and "<table" in html
+
+
+def test_contours_never_show_mere_rounding():
+    run = gd.minimize(gd.formula("(x - 1)^2 + (y - 2)^2 + 7", [1 + 1e-8, 2 - 1e-8]), gd.SGD(0.4))
+    ax = drawn(run, "path")
+    assert np.ptp(ax.get_xlim()) > 0.1 and "began at the minimum" in ax.get_label()
+
+
+def test_each_minimum_that_a_run_reached_has_its_star():
+    starts = [[0, 0], [-1, -4], [-4, 1]]
+    sweep = gd.sweep(gd.problems.himmelblau(), gd.SGD(0.01), starts=starts, steps=300)
+    stars = labelled(drawn(sweep, "path"), "minimum").get_xydata()
+    assert len(np.unique(stars.round(3), axis=0)) == 3
+
+
+def test_one_plunging_run_does_not_flatten_a_race():
+    race = gd.compare(ROSENBROCK, [gd.SGD(1e-3), gd.Adam(0.05), gd.Newton()], steps=100)
+    assert drawn(race).get_ylim()[0] > 1e-8
+
+
+def test_a_surface_ends_at_the_bounds():
+    problem = gd.Problem(lambda p: ((p - 2) ** 2).sum(), np.zeros(2), bounds=(-5, 1))
+    ax = drawn(gd.minimize(problem, gd.SGD(0.1), steps=20), "surface")
+    assert ax.get_xlim()[1] == ax.get_ylim()[1] == 1
+
+
+@pytest.mark.parametrize("size", ["slide", "phone"])
+@pytest.mark.parametrize("kind", ["path", "surface"])
+def test_lettering_stays_in_the_figure_and_ticks_stand_apart(size, kind):
+    run = gd.minimize(gd.formula("x^2 + 10y^2", [-400_000, 100_000]), gd.SGD(0.09), steps=30)
+    figure = Figure(**Look(size=size).figure)
+    ax = drawn(run, kind, figure.add_subplot())
+    for text in [ax.title, ax.xaxis.label, ax.get_legend(), *ax.texts]:
+        assert figure.bbox.padded(1).count_contains(text.get_window_extent().corners()) == 4
+    if kind == "path":
+        boxes = [label.get_window_extent() for label in ax.get_xticklabels()]
+        assert len(boxes) > 1 and not any(map(Bbox.overlaps, boxes, boxes[1:]))

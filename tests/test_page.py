@@ -253,3 +253,25 @@ def test_a_page_shows_no_internal_name_count_of_trials_or_folder(tmp_path, monke
         path = result.report(tmp_path / "page.html")
         assert not re.search(r"_|\d rounds?|tuning", section(path, "verdict"))
         assert "/" not in section(path, "recipe")
+
+
+def test_a_fit_from_a_searched_start_shows_its_residuals_and_no_descent(tmp_path):
+    t = np.linspace(0, 10, 30)
+    table = pd.DataFrame({"t": t, "y": 3 * np.exp(-t / 2) + 0.05 * np.sin(7 * t)})
+    path = gd.fit(table, "y", model="A*exp(-t/tau)").report(tmp_path / "decay.html")
+    shown = re.findall(r'<img [^>]*alt="([^"]*)"', path.read_text("utf-8"))
+    assert section(path, "explorer") is None
+    assert len(shown) == 2 and "residual" in shown[1]
+
+
+def test_separable_classes_are_explored_at_ordinary_rates(tmp_path):
+    X = np.linspace(-2, 2, 10)[:, None]
+    path = gd.minimize(gd.logistic(X, X[:, 0] > 0)).report(tmp_path / "separable.html")
+    assert max(map(float, explorer_data(path)["sliders"][0])) < 100
+
+
+def test_the_loss_panel_follows_a_diverging_run_as_it_plays(browser, diverged_page):
+    with opened(browser, diverged_page) as page:
+        page.locator("#time").fill("5")
+        axes = page.evaluate("document.getElementById('losses').layout")
+        assert axes["xaxis"]["range"][1] < 11 and axes["yaxis"]["range"][1] < 3

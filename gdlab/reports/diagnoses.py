@@ -13,7 +13,7 @@ def figures(diagnosis: Diagnosis) -> dict[str, Draw]:
 
     def both(label: str | None) -> runs.Labelled:
         fixed = [] if fix is None else [(f"fixed: {_change(diagnosis, fix)}", fix)]
-        return [(label or naming.method(run.job), run), *fixed]
+        return [*fixed, (label or naming.method(run.job), run)]  # The fix keeps the usual colour.
 
     kinds = runs.together(both, run.problem, "" if fix is None else ": the run and its fix")
     if fix is not None and fix.problem is not run.problem:  # They have no landscape in common.

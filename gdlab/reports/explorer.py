@@ -133,7 +133,7 @@ def _caption(job: Job, terrain: Terrain, plane: Plane, steps: int) -> str:
     caption = f", of up to {count(steps, 'step')}" + (
         f", on {terrain.note}." if terrain.note else "."
     )
-    caption += f" Shown on {plane.caption}." if plane.caption else ""
+    caption += f" Shown {plane.caption}." if plane.caption else ""
     return caption + " The weights are those on the scaled columns." * is_scaled(job.problem)
 
 
@@ -162,8 +162,10 @@ def _rates(
     """The optimizer to explore, and its rates. Momentum stands in for one without a rate."""
     optimizer, edge = _with_plain_rate(job.optimizer), np.nan
     if method_of(optimizer) or not optimizer.has_rate:
-        point = job.x0 if end is None else end
-        edge = curvature.edge("descent", curvature.sharpness(terrain.objective, point[None])[0])
+        # Where the loss levels off, as with separable classes, the end alone would allow any rate.
+        points = [job.x0] if end is None else [job.x0, end]
+        tops = [curvature.sharpness(terrain.objective, point[None])[0] for point in points]
+        edge = curvature.edge("descent", np.fmax.reduce(tops))
     has_edge = 0 < edge < np.inf
     if not optimizer.has_rate:
         optimizer = Momentum(lr=float(f"{edge / 2:.3g}") if has_edge else 0.01)

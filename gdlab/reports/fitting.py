@@ -16,7 +16,6 @@ from gdlab.views.animation import MOST_FRAMES, early_and_late
 from gdlab.views.files import Draw
 
 MOST_ROWS = 1000
-POINTS = 160
 
 
 def figures(result: object) -> dict[str, Draw]:
@@ -37,24 +36,25 @@ def _varying(model: Model) -> np.ndarray:
 def _fitting(run: Run, model: Model, fit: Fit | None, ax: Axes, label: str | None) -> Axes:
     (X, y), (column,) = model.data, _varying(model)
     shown = np.random.default_rng(0).permutation(len(y))[:MOST_ROWS]
-    grid = np.linspace(X[X[:, column].argmin()], X[X[:, column].argmax()], POINTS)
     some = early_and_late(len(run.path_steps), MOST_FRAMES)
-    with jax.enable_x64(True):
-        outputs = jax.jit(jax.vmap(model.outputs, (0, None)))
-        curves = np.asarray(outputs(jax.tree.map(lambda leaf: leaf[some], run.path), grid))
+    unit, centre = (fit.prepared.unit, fit.prepared.centre) if fit else (1, 0)
 
     def feature(rows: np.ndarray) -> np.ndarray:
         return model.scaling.undo(rows)[:, 0] if model.scaling else rows[:, column]
 
-    unit, centre = (fit.prepared.unit, fit.prepared.centre) if fit else (1, 0)
+    def models(features: np.ndarray) -> np.ndarray:
+        ends = X[[X[:, column].argmin(), X[:, column].argmax()]]
+        rows = np.column_stack([np.interp(features, feature(ends), each) for each in ends.T])
+        with jax.enable_x64(True):
+            outputs = jax.jit(jax.vmap(model.outputs, (0, None)))
+            points = jax.tree.map(lambda leaf: leaf[some], run.path)
+            return np.asarray(outputs(points, rows)) * unit + centre
+
     labels = (str(fit.columns[0]), str(fit.target)) if fit else ("feature", "target")
-    rows, colour = (
-        (feature(X[shown]), y[shown] * unit + centre),
-        style.own_colour(repr(run.optimizer)),
-    )
-    left, right = style.replaced(ax, columns=2)
-    steps, curves = run.path_steps[some], curves * unit + centre
-    fitting.moving_curve(left, rows, feature(grid), steps, curves, labels, colour)
+    rows = feature(X[shown]), y[shown] * unit + centre
+    left, right = style.replaced(ax, count=2)
+    colour = style.own_colour(repr(run.optimizer))
+    fitting.moving_curve(left, rows, run.path_steps[some], models, labels, colour)
     runs.path(right, [("", run)], label or naming.method(run.job))
     right.legend([], []).remove()  # The title names the one path, and half a figure has no room.
     return right

@@ -8,6 +8,7 @@ from gdlab.execute import Job, Settings, Status
 from gdlab.optimizers import SGD
 from gdlab.reports import catalogue, explorer, pictures
 from gdlab.reports.minima import known_minimum, minimum_to_mark
+from gdlab.reports.runs import began_there
 from gdlab.reports.sweeps import AXIS_NAMES
 from gdlab.summary import Summary
 from gdlab.verbs.calls import script
@@ -29,7 +30,8 @@ HEADINGS = AXIS_NAMES | {
     "best_lr": "fastest rate",
     "best_beta": "fastest momentum",
 }
-BOOKKEEPING = {"cause", "trials", "search", "tuning"}  # Codes, and counts of trial runs.
+# Codes, counts of trial runs, and what the page's heading says.
+BOOKKEEPING = {"cause", "trials", "search", "tuning", "problem"}
 
 
 def page_of(result: Result, command: str | None) -> str:
@@ -90,7 +92,7 @@ def _explorer(result: Result, run: Run | None) -> Explorer | None:
             return explorer.around(job, result.at, swept, known_minimum(result.problem))
         unmoved = minimize(result.problem, SGD(rate), steps=0, dtype=result.at.dtype)
         return explorer.around(job, result.at, swept, minimum_to_mark([unmoved]))
-    if run is None:
+    if run is None or (isinstance(result, Run | Fit) and began_there(run)):
         return None
     if isinstance(result, Comparison):
         firsts = {label: sweep[0] for label, sweep in result.sweeps.items()}

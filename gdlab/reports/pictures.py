@@ -3,6 +3,7 @@
 from typing import Any
 
 from gdlab.reports import catalogue
+from gdlab.reports.runs import began_there
 from gdlab.saving.results import Saved
 from gdlab.verbs.compare import Comparison
 from gdlab.verbs.fit import Fit
@@ -13,6 +14,7 @@ from gdlab.views.files import Draw
 # These hold what is already known. The rest take runs again, so a slow problem goes without.
 FREE_KINDS = {
     "fit",
+    "residuals",
     "spectrum",
     "steps",
     "final_loss",
@@ -54,6 +56,8 @@ def quick_figures(result: Result, run: Run | None) -> list[Draw]:
     if run is not None:
         wanted |= {"layers"} if run.settings.leaf_norms else set()
         wanted |= {"sharpness"} if run.settings.sharpness else set()
+    if isinstance(result, Fit) and began_there(result.run):
+        wanted -= RECORDED_KINDS
     if "race" in drawings:
         wanted -= {"loss", "gradient"}
     return [draw for kind, draw in drawings.items() if kind in wanted]

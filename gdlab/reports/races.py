@@ -12,7 +12,7 @@ from gdlab.verbs import naming
 from gdlab.verbs.compare import Comparison
 from gdlab.verbs.compare.curves import are_of_batches
 from gdlab.verbs.sweep import Sweep
-from gdlab.views import curves
+from gdlab.views import curves, style
 from gdlab.views.curves import Curve
 from gdlab.views.files import Draw
 
@@ -32,9 +32,9 @@ def figures(comparison: Comparison) -> dict[str, Draw]:
 def _race(comparison: Comparison, ax: Axes, label: str | None) -> Axes:
     sweeps, title = comparison.sweeps, label or comparison.problem.name
     if (most := max(map(len, sweeps.values()))) > 1:
-        title += f": median and range of {most:,} runs"
+        style.note(ax, "runs", f"median and range of {most:,} runs")
     if any(are_of_batches(sweep.outcome) for sweep in sweeps.values()):
-        title += f"\n{curves.SMOOTHED}"
+        style.note(ax, "noise", curves.SMOOTHED)
     lines = [
         _typical(name, sweep, comparison.curves[comparison.curves["optimizer"] == name])
         for name, sweep in sweeps.items()

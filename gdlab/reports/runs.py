@@ -16,7 +16,7 @@ from gdlab.reports.minima import found_minimum, minimum_to_mark
 from gdlab.reports.terrain import ground_of
 from gdlab.verbs import history, naming
 from gdlab.verbs.run import Run
-from gdlab.views import curves, landscape, surface
+from gdlab.views import curves, landscape, style, surface
 from gdlab.views.animation import early_and_late
 from gdlab.views.curves import Curve
 from gdlab.views.files import Draw
@@ -25,6 +25,7 @@ from gdlab.views.plane import Track
 Labelled = Sequence[tuple[str, Run]]
 
 BLOWN_UP = 10  # Times the first loss.
+NO_FALL = 1e-9  # Of the loss.
 MOST_ITERATES = 8
 MOST_SCORED_POINTS = 200
 SCORING_WORK, SHARPNESS_WORK = 3e8, 2e7  # Points times the numbers computed for one loss.
@@ -59,7 +60,16 @@ def path(ax: Axes, runs: Labelled, title: str, draw: Callable[..., Axes] = lands
     ground, note = ground_of(
         runs[0][1].outcome.job_at_end, minimum_to_mark([run for _, run in runs])
     )
-    return draw(ax, [_track(label, run) for label, run in runs], ground, title + note)
+    ax = draw(ax, [_track(label, run) for label, run in runs], ground, title)
+    style.note(ax, "ground", note)
+    style.note(ax, "start", "it began at the minimum" * all(began_there(run) for _, run in runs))
+    return ax
+
+
+def began_there(run: Run) -> bool:
+    """Whether the run had no descent to make, as after a fit's search for a start."""
+    first, last = run.outcome.first_loss[0], run.outcome.sample_loss[0]
+    return run.status == Status.CONVERGED and bool(first - last <= NO_FALL * abs(last))
 
 
 def loss(ax: Axes, runs: Labelled, title: str) -> Axes:
@@ -151,7 +161,7 @@ def _by_leaf(run: Run, ax: Axes, label: str | None, column: str, what: str) -> A
     steps = table["step"].to_numpy()[:: len(leaves)]
     norms = pd.DataFrame(table[column].to_numpy().reshape(-1, len(leaves)), steps, leaves)
     title = f"{run.problem.name}: {label or naming.method(run.job)}"
-    return curves.by_layer(ax, norms, title, f"length of each leaf's {what}")
+    return curves.by_layer(ax, norms, title, f"length of each leaf's {what}", run.job.is_noisy)
 
 
 def _identity(label: str, run: Run) -> tuple[str, str, bool]:
@@ -162,7 +172,8 @@ def _identity(label: str, run: Run) -> tuple[str, str, bool]:
 
 def _track(label: str, run: Run) -> Track:
     losses = _recorded(run).set_index("step")["loss"].reindex(run.path_steps).to_numpy()
-    return Track(run.path_steps, run.flat_path, run.problem.sign * losses, *_identity(label, run))
+    identity = *_identity(label, run), run.status == Status.CONVERGED
+    return Track(run.path_steps, run.flat_path, run.problem.sign * losses, *identity)
 
 
 def _curve(label: str, run: Run, table: pd.DataFrame, column: str) -> Curve:

@@ -58,8 +58,8 @@ def is_scaled(problem: Problem) -> bool:
 
 
 def ground_of(job: Job, minimum: np.ndarray | None) -> tuple[Ground, str]:
-    """The loss to draw paths on, and what a title must add about it."""
-    terrain, problem = Terrain.of(job), job.problem
-    note = ", weights on scaled columns" if is_scaled(problem) else ""
-    note += f" (contours from {terrain.note})" if terrain.note else ""
-    return terrain.ground(minimum, terrain.side), note
+    """The loss to draw paths on, and what a figure must note about it."""
+    terrain = Terrain.of(job)
+    notes = ["weights on scaled columns"] * is_scaled(job.problem)
+    notes += [f"contours from {terrain.note}"] * bool(terrain.note)
+    return terrain.ground(minimum, terrain.side), "; ".join(notes)

@@ -17,6 +17,7 @@ MOST_MARKERS = 60
 MOST_LEAF_LINES = 8
 MOST_LEAF_NAMES = 30
 MOST_NOISY_POINTS = 300  # More run together into a block that hides the other curves.
+PLUNGE = 1e-6  # Of the lowest value of a middling curve.
 NEIGHBOURS = 30  # On each side.
 NOISE = "running mean, in a band of 90% of steps"
 SMOOTHED = "smoothed by a running mean"
@@ -45,13 +46,15 @@ def by_step(
     colour = style.BLUE
     for curve in curves:
         if curve.noisy and not curve.diverged and len(curve.steps) > MOST_NOISY_POINTS:
-            vars(ax)["gdlab_noise_note"] = NOISE if curve.band is None else SMOOTHED
+            style.note(ax, "noise", NOISE if curve.band is None else SMOOTHED)
             curve = _summarised(curve)
         colour = colour if curve.dashed else style.colour_for(ax, curve.optimizer, curve.diverged)
         _draw(ax, curve, colour, hides=any(_coincide(curve, other) for other in shown))
         shown.append(curve)
     steps, values = _in_view(shown)
     log = style.wants_log(values) if log is None else log and bool((values > 0).any())
+    if log:
+        values = np.maximum(values, _log_floor(shown))
     if len({curve.diverged for curve in shown}) == 2:  # Leave room to see a run leave.
         values = np.append(values, style.limits(values, log, margin=0.15)[1])
     style.scale(ax, "y", values, log)
@@ -62,10 +65,7 @@ def by_step(
     if not values.size:
         style.notice(ax, "Nothing finite to draw")
     style.legend(ax)
-    style.finish(ax, title, "step", ylabel)
-    if note := vars(ax).get("gdlab_noise_note"):
-        ax.title.set_text(f"{ax.get_title()}\n{note}")
-    return ax
+    return style.finish(ax, title, "step", ylabel)
 
 
 def sharpness(ax: Axes, curve: Curve, edge: float | None, edge_name: str, title: str) -> Axes:
@@ -78,12 +78,15 @@ def sharpness(ax: Axes, curve: Curve, edge: float | None, edge_name: str, title:
     return by_step(ax, lines, title, "sharpness (top Hessian eigenvalue)")
 
 
-def by_layer(ax: Axes, norms: pd.DataFrame, title: str, label: str) -> Axes:
+def by_layer(ax: Axes, norms: pd.DataFrame, title: str, label: str, noisy: bool) -> Axes:
     """`norms` has a row a step and a column a leaf. Many leaves make a heat map."""
     steps, names = norms.index.to_numpy(), [str(name) for name in norms.columns]
     values = norms.to_numpy(float).T
     if len(names) <= MOST_LEAF_LINES:
-        curves = [Curve(steps, row, name) for row, name in zip(values, names, strict=True)]
+        curves = [  # A band of no width, since eight bands of noise would hide each other.
+            Curve(steps, row, name, band=(row, row), noisy=noisy)
+            for row, name in zip(values, names, strict=True)
+        ]
         return by_step(ax, curves, title, label, log=True)
     values = style.drawable(values)
     low, high = style.limits(values, log=True, margin=0)
@@ -166,6 +169,12 @@ def _in_view(curves: list[Curve]) -> tuple[list[np.ndarray], np.ndarray]:
             parts += [values, *(curve.band or ())[: 2 if curve.is_summary else 1]]
     values = style.drawable(np.concatenate(parts))
     return steps, values[np.isfinite(values)]
+
+
+def _log_floor(curves: list[Curve]) -> float:
+    """A curve or two may plunge out of the picture, where they would flatten all the others."""
+    lows = [np.min(c.values, initial=np.inf, where=c.values > 0) for c in curves if not c.diverged]
+    return float(PLUNGE * np.sort(lows)[len(lows) // 2]) if np.isfinite(lows).sum() > 2 else 0
 
 
 def _scale_steps(ax: Axes, steps: list[np.ndarray]) -> None:

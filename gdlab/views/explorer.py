@@ -8,6 +8,7 @@ import numpy as np
 
 from gdlab.summary import count, number, printable
 from gdlab.views import style
+from gdlab.views.curves import PLUNGE
 from gdlab.views.landscape import contour_levels
 from gdlab.views.plane import Ground, Plane, Track
 from gdlab.views.surface import Lift
@@ -36,6 +37,11 @@ class Explorer:
     plane: Plane
     ground: Ground
     say: Callable[[str], str]  # Puts a text in the words that suit the problem.
+
+    @property
+    def has_gaps(self) -> bool:
+        tracks = (run.track for heat in self.heats for run in heat)
+        return any(track.joined < len(track.steps) for track in tracks)
 
     def data(self) -> dict[str, Any]:
         plane, ground = self.plane, self.ground
@@ -66,6 +72,7 @@ class Explorer:
             },
             "liftTicks": {"tickvals": _listed(lift(lift.ticks)), "ticktext": lift.tick_labels},
             "logLoss": style.wants_log(losses[np.isfinite(losses)]),
+            "plunge": PLUNGE,
             "start": self._mark(runs[0].track.points[0], "start"),
             "minimum": self._mark(ground.minimum, plane.name_of_minimum(ground))
             if has_minimum
@@ -92,7 +99,7 @@ class Explorer:
             "verdict": self.say(ending),
             "steps": run.track.steps.tolist(),
             "joined": run.track.joined,
-            "path": _listed(self.plane.project(run.track.points).T),
+            "path": _listed(self.plane.project(run.track.points[: run.track.telling + 1]).T),
             "loss": _listed(sign * style.drawable(run.track.losses), 8),
         }
 

@@ -18,7 +18,8 @@ BANDS = 14
 SHADES = LinearSegmentedColormap.from_list("loss", ["#ffffff", "#b4c0cc"])
 MOST_MARKERS = 150
 MOST_NUMBERED = 6
-LABELS = (0.7, 1.25)  # The inches that labels, title and legend take from the width and the height.
+LABELS = (0.7, 0.8)  # The inches that labels and title take from the width and the height.
+LEGEND_BELOW = 0.45
 WIDEST = 1.7
 
 
@@ -26,7 +27,8 @@ def paths(ax: Axes, tracks: Sequence[Track], ground: Ground, title: str) -> Axes
     """Draw the tracks with those that the axes already has, in a window that holds them all."""
     tracks = with_earlier(ax, tracks)
     before = set(ax.get_children())
-    width, height = np.maximum(np.subtract(style.inches(ax), LABELS), 1)
+    legend = (style.SIDE_LEGEND, 0) if style.has_side_legend(ax) else (0, LEGEND_BELOW)
+    width, height = np.maximum(np.subtract(style.inches(ax), LABELS) - legend, 1)
     shape = float(np.clip(width / height, 1, WIDEST))
     plane = Plane.holding(tracks, ground, shape).within(limits_asked(ax))
     if len(plane.window) == 1:
@@ -39,12 +41,10 @@ def paths(ax: Axes, tracks: Sequence[Track], ground: Ground, title: str) -> Axes
         first = min(tracks[0].telling + 1, tracks[0].joined)
         _number(ax, tracks[0].steps, place(tracks[0].points[:first]))
     remember(ax, tracks, before)
-    style.legend(ax, below=len(plane.window) == 2)
+    style.legend(ax, outside=len(plane.window) == 2)
     xlabel, ylabel = [*plane.labels, "loss"][:2]
-    style.finish(ax, title, xlabel, ylabel, grid=len(plane.window) == 1)
-    if plane.caption:
-        ax.title.set_text(f"{ax.get_title()}\non {plane.caption}")
-    return ax
+    style.note(ax, "plane", plane.caption)
+    return style.finish(ax, title, xlabel, ylabel, grid=len(plane.window) == 1)
 
 
 def contour_levels(heights: np.ndarray) -> np.ndarray:
@@ -64,7 +64,14 @@ def draw_tracks(
     ax.plot(*starts.T, "o", color=style.INK, markerfacecolor="white", zorder=5, label="start")
     if ground.minimum is not None and plane.share is None:
         label = plane.name_of_minimum(ground)
-        ax.plot(*place(ground.minimum[None]).T, "*", zorder=4.5, label=label, **style.STAR)
+        others = [t.points[-1] for t in tracks if t.converged and len(plane.window) == 2]
+        ax.plot(
+            *place(np.array([ground.minimum, *others])).T,
+            "*",
+            zorder=4.5,
+            label=label,
+            **style.STAR,
+        )
 
 
 def remember(ax: Axes, tracks: Sequence[Track], before: set[Artist]) -> None:

@@ -65,15 +65,17 @@ class Look:
     def draw(self, draw: style.Draw, ax: Axes, label: str | None) -> Axes:
         vars(ax)["gdlab_limits"] = self.xlim, self.ylim  # Contours must fill them.
         ax = draw(ax, label)
+        width, height = np.subtract(style.inches(ax), TICK_INCHES)
+        notes = list(filter(None, vars(ax).get("gdlab_notes", {}).values()))
+        small_print = _under_the_title(ax, "; ".join(notes), width)
         if self.reword:
             bars = [each.yaxis.label for each in ax.figure.axes if each.get_label() == "<colorbar>"]
             for text in [*ax.findobj(Text), *bars]:
                 text.set_text(self.reword(text.get_text(), label))
         _rescale(ax, "x", self.xlim, self.logx)
         _rescale(ax, "y", self.ylim, self.logy)
-        width, height = np.subtract(style.inches(ax), TICK_INCHES)
         plain = ax.get_title() if self.title is None else str(self.title)
-        ax.set_label(" ".join(plain.split()))
+        ax.set_label(" ".join(f"{plain} {small_print.get_text()}".split()))
         style.as_typed(ax.title, plain)  # For its fonts: the text may have several lines.
         ax.title.set_text(_wrapped("\n".join(map(printable, plain.split("\n"))), width))
         if self.title is None and self.formula:
@@ -124,6 +126,16 @@ def _rescale(ax: Axes, which: str, limits: Limits | None, log: bool | None) -> N
     if axis.get_scale() != ("log" if log else "linear") or log:
         ax.set(**{f"{which}scale": "log" if log else "linear"}, aspect="auto")
         style.plain_ticks(axis, min(low, high), max(low, high))
+
+
+def _under_the_title(ax: Axes, text: str, inches: float) -> Text:
+    for earlier in [each for each in ax.texts if each.get_gid() == "notes"]:
+        earlier.remove()
+    text = _wrapped(text, inches * 1.35)
+    place: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points"}
+    look: dict[str, Any] = {"ha": "center", "va": "bottom", "fontsize": 8, "color": "#555555"}
+    ax.set_title(ax.get_title(), fontsize=11, pad=6 + 10.5 * len(text.splitlines()))
+    return ax.annotate(text, (0.5, 1), (0, 4), gid="notes", **place, **look)
 
 
 def _wrapped(text: str, inches: float) -> str:

@@ -54,7 +54,7 @@ def over_settings(
         )
     if best and x.min() <= best[0] <= x.max() and y.min() <= best[1] <= y.max():
         ax.plot(*best, "*", label=f"predicted best{where}", **style.STAR)
-    style.legend(ax, keys, below=True)
+    style.legend(ax, keys, outside=True)
     return style.finish(ax, title, *labels[:2], grid=False)
 
 
@@ -88,7 +88,7 @@ def basins(
         (stars,) = ax.plot(*minima.T, "*", label="minimum", **style.STAR)
         if len(minima) > 30:
             stars.set(markersize=7, markeredgewidth=0)
-    style.legend(ax, keys, below=True)
+    style.legend(ax, keys, outside=True)
     return style.finish(ax, title, labels[0], labels[1], grid=False)
 
 

@@ -29,7 +29,7 @@ def fitted_curve(
     if not any(artist.get_gid() == "rows" for artist in ax.collections):
         for (name, rows), look in zip(groups.items(), GROUP_LOOKS, strict=False):
             _rows(ax, *rows, len(x), label=name, gid="rows", **look)
-    grid = _feature_axis(ax, x)
+    grid = feature_axis(ax, x)
     values = style.drawable(model(grid[:, None]))
     colour = style.colour_for(ax)
     ax.plot(grid, values, color=colour, linewidth=2, label=labels[2], gid="series")
@@ -49,7 +49,7 @@ def residuals(ax: Axes, groups: Groups, labels: Sequence[str], title: str) -> Ax
         _rows(ax, style.drawable(x), style.drawable(y), label=name, gid="residuals", **look)
     drawn = [artist for artist in ax.collections if artist.get_gid() == "residuals"]
     x, y = np.vstack([np.ma.filled(artist.get_offsets(), np.nan) for artist in drawn]).T
-    _feature_axis(ax, x[np.isfinite(x)])
+    feature_axis(ax, x[np.isfinite(x)])
     style.scale(ax, "y", np.append(y, -y), log=False)
     ax.axhline(0, color=style.INK, linewidth=1)
     if len(drawn) > 1:
@@ -68,7 +68,7 @@ def class_curves(
     title: str,
 ) -> Axes:
     """Each class's probability against one feature. Two classes need only one curve."""
-    grid = _feature_axis(ax, x)
+    grid = feature_axis(ax, x)
     chances = model(grid[:, None])
     for index, name in enumerate(classes):
         look = _class_look(index)
@@ -78,7 +78,7 @@ def class_curves(
             ax.plot(grid, chances[:, index], color=look["color"], linewidth=2)
     _band(ax, grid, band, _class_look(1)["color"])
     ax.set_yticks(np.linspace(0, 1, 5))
-    style.legend(ax, below=True)
+    style.legend(ax, outside=True)
     what = f"{labels[1]} = {classes[1]}" if len(classes) == 2 else f"each {labels[1]}"
     return style.finish(ax, title, labels[0], f"probability of {what}")
 
@@ -107,7 +107,7 @@ def boundary(
         _rows(ax, X[y == index, 0], X[y == index, 1], len(X), label=label, **_class_look(index))
     style.scale(ax, "x", ticks[0], log=False, margin=0)
     style.scale(ax, "y", ticks[1], log=False, margin=0)
-    style.legend(ax, below=True)
+    style.legend(ax, outside=True)
     return style.finish(ax, title, labels[0], labels[1], grid=False)
 
 
@@ -145,7 +145,7 @@ def confusion(
     return style.finish(ax, title, f"predicted {target}", target, grid=False)
 
 
-def _feature_axis(ax: Axes, x: np.ndarray) -> np.ndarray:
+def feature_axis(ax: Axes, x: np.ndarray) -> np.ndarray:
     """Scale the x axis to these values, and give points that are evenly spread along it."""
     positive = x[x > 0]
     is_log = style.wants_log(x, LOG_FROM_RATIO) and style.is_geometric(positive)

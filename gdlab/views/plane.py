@@ -16,6 +16,7 @@ ALIKE = 10  # Ranges within this ratio share one scale.
 ALIKE_RISE = 1000  # So do others, if the loss climbs no more than this much faster along one.
 MOST_VALLEYS = 4  # A curve with more, such as a sine, is shown around its path alone.
 SCOUTED_POINTS = 801
+ROUNDINGS_TO_SEE, MOST_WIDENINGS = 1000, 14
 
 Loss = Callable[[np.ndarray], np.ndarray]  # From rows of parameters to their losses.
 
@@ -42,6 +43,7 @@ class Track:
     label: str = ""
     optimizer: str = ""  # Chooses the colour.
     diverged: bool = False
+    converged: bool = False
 
     @property
     def joined(self) -> int:
@@ -98,6 +100,7 @@ class Plane:
             is_settled = optimum is not None or not all(track.diverged for track in tracks)
             points = np.vstack([points, floor + 0.5 * is_settled * (floor - points)])
         centre, width = _extent((points - origin) @ directions.T)
+        width = _above_rounding(origin + centre @ directions, directions, width, ground.loss)
         is_true = size > 2 or (size == 2 and _are_alike(centre, width, ground.loss))
         valleys = np.empty(0)
         if is_true:
@@ -165,7 +168,7 @@ class Plane:
         if self.share is None:
             return ""
         share = np.floor(1000 * self.share + 1e-6) / 10
-        return f"the plane that best holds the path ({share:g}% of its spread)"
+        return f"on the plane that best holds the path ({share:g}% of its spread)"
 
 
 def _parts_in_view(tracks: Sequence[Track]) -> list[np.ndarray]:
@@ -208,6 +211,21 @@ def _extent(coordinates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     is_still = width <= np.maximum(1e-9 * size, 1e-6 * width.max())
     fallback = np.maximum(size, 1) if is_still.all() else np.maximum(width.max(), 1e-3 * size)
     return centre, np.where(is_still, fallback, width)
+
+
+def _above_rounding(
+    centre: np.ndarray, directions: np.ndarray, width: np.ndarray, loss: Loss
+) -> np.ndarray:
+    """The widths or, if the loss varies by mere rounding within them, some that show its shape."""
+
+    def varies(factor: float, by: float | None = None) -> bool:
+        moves = factor * width[:, None] * directions
+        heights = loss(centre + np.vstack([np.zeros_like(centre), moves, -moves]))
+        share = by or ROUNDINGS_TO_SEE * np.finfo(heights.dtype).eps
+        return not np.ptp(style.drawable(heights)) < share * abs(heights[0])
+
+    factors = () if varies(1) else 10.0 ** np.arange(1, MOST_WIDENINGS)
+    return width * next((factor for factor in factors if varies(factor, by=0.1)), 1)
 
 
 def _are_alike(centre: np.ndarray, width: np.ndarray, loss: Loss) -> bool:

@@ -58,7 +58,7 @@ def against(
         all_diverged = all((response.status == "diverged").all() for response in shown)
         style.notice(ax, "Every run diverged" if all_diverged else "No run arrived")
         ax.set_yticks([])
-    style.legend(ax, below=True)
+    style.legend(ax, outside=True)
     return style.finish(ax, title, xlabel, ylabel)
 
 

@@ -47,6 +47,6 @@ def spectrum(ax: Axes, eigenvalues: np.ndarray, size: int, title: str) -> Axes:
     if len(values) < size:
         ax.set_xticks([1, len(values)], ["largest", "smallest"])
         xlabel = f"the extremes of {size:,} eigenvalues"
-    style.legend(ax, below=True)
+    style.legend(ax, outside=True)
     has_signs = is_log and groups[1][0].any()
     return style.finish(ax, title, xlabel, "size of eigenvalue" if has_signs else "eigenvalue")

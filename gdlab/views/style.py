@@ -27,6 +27,7 @@ PALETTE = [BLUE, ORANGE, GREEN, PINK, SKY, INDIGO, OLIVE, RED, WINE, INK]
 OPTIMIZER_COLOURS = {
     "nesterov": SKY, "momentum": ORANGE, "sgd": BLUE, "descent": BLUE, "adamw": OLIVE,
     "adam": GREEN, "rmsprop": PINK, "adagrad": INDIGO, "bfgs": INK, "lion": WINE, "muon": RED,
+    "newton": WINE, "backtracking": INDIGO, "levenberg": WINE,
 }  # fmt: skip
 STAR: dict[str, Any] = {"color": INK, "markersize": 13, "mec": "white", "mew": 0.6}
 # How a run that did not arrive is marked: its name, its colour and marker, and its area's colour.
@@ -40,8 +41,11 @@ FAILURES = {
     "diverged": ("diverged", RED, "x", "#fbe3d6"),
 }
 LONGEST_LABEL, LONGEST_TITLE = 64, 130
+LETTERS_A_TICK = 5  # What fits in the space that Matplotlib counts for one.
 NARROW = 4  # Inches. A legend would cover the picture.
-LEGEND_LETTER = 0.066  # Inches.
+LEGEND_LETTER, LEGEND_KEY = 0.064, 0.42  # Inches, with the gaps around a key.
+SIDE_LEGEND = 1.6  # Inches.
+LOW = 1.7  # Width over height. On such a figure, as on a slide, there is no room below.
 WIDE_FONTS = (
     "CJK",
     "Hiragino",
@@ -97,8 +101,13 @@ def finish(ax: Axes, title: str, xlabel: str, ylabel: str, grid: bool = True) ->
     return ax
 
 
-def legend(ax: Axes, extra: Iterable[Any] = (), below: bool = False) -> None:
-    """A legend of the labelled artists, each label once. `below` keeps it off a full picture."""
+def note(ax: Axes, subject: str, text: str) -> None:
+    """Small print under the title. It replaces an earlier one on the same subject."""
+    vars(ax).setdefault("gdlab_notes", {})[subject] = text
+
+
+def legend(ax: Axes, extra: Iterable[Any] = (), outside: bool = False) -> None:
+    """A legend of the labelled artists, each label once. `outside` keeps it off a full picture."""
     artists = [*ax.lines, *ax.collections, *ax.patches, *extra]
     artists.sort(key=lambda artist: artist.get_gid() != "series")
     by_label = {str(artist.get_label()): artist for artist in artists}
@@ -109,22 +118,37 @@ def legend(ax: Axes, extra: Iterable[Any] = (), below: bool = False) -> None:
     }
     if not entries:
         return
-    place: dict[str, Any] = {"loc": "best", "framealpha": 0.9, "edgecolor": FAINT}
     room = inches(ax)[0] - 0.5
-    if below or len(entries) > 6 or room < NARROW:
-        widths = [0.55 + LEGEND_LETTER * min(len(label), LONGEST_LABEL) for label in entries]
-        columns = max(1, int(np.sum(np.cumsum(sorted(widths, reverse=True)) <= room)))
-        place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 4.2}
-        place |= {"ncols": columns, "frameon": False, "columnspacing": 1.2}
-    if ax.name == "3d" and room > NARROW:  # It is square, and leaves room at its side.
-        place, room = (
-            {"loc": "center right", "bbox_to_anchor": (0, 0.5), "frameon": False},
-            room / 3,
-        )
+    place: dict[str, Any] = {"loc": "best", "framealpha": 0.9, "edgecolor": FAINT}
+    if outside or len(entries) > 5 or room < NARROW:
+        place = {"frameon": False, "handlelength": 1.6, "handletextpad": 0.6, "columnspacing": 1.2}
+        if has_side_legend(ax):
+            place |= {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
+            room = SIDE_LEGEND
+        else:
+            place |= {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 4.2}
+            place["ncols"] = _columns_that_fit(list(entries), room)
+        if ax.name == "3d":  # Its labels stand inside it, or on the right.
+            place["borderaxespad"] = 1
+        if ax.name == "3d" and has_side_legend(ax):
+            place |= {"loc": "center right", "bbox_to_anchor": (-0.1, 0.5)}
     box = ax.legend(entries.values(), ["?"] * len(entries), fontsize=8.5, **place)
     for text, label in zip(box.get_texts(), entries, strict=True):
         typed = as_typed(text, label).get_text()
-        text.set_text(textwrap.fill(typed, max(16, int((room - 0.4) / LEGEND_LETTER))))
+        text.set_text(textwrap.fill(typed, max(16, int((room - LEGEND_KEY) / LEGEND_LETTER))))
+
+
+def has_side_legend(ax: Axes) -> bool:
+    """Whether a legend outside the axes goes beside them, and not below."""
+    width, height = inches(ax)
+    has_colour_bar = "gdlab_colour_bar" in vars(ax)
+    return width > NARROW and (ax.name == "3d" or width > LOW * height) and not has_colour_bar
+
+
+def _columns_that_fit(labels: list[str], room: float) -> int:
+    widths = np.array([LEGEND_KEY + LEGEND_LETTER * min(len(t), LONGEST_LABEL) for t in labels])
+    counts = range(len(labels), 1, -1)
+    return next((n for n in counts if sum(map(max, np.array_split(widths, n))) <= room), 1)
 
 
 def inches(ax: Axes) -> tuple[float, float]:
@@ -138,20 +162,22 @@ def inches(ax: Axes) -> tuple[float, float]:
     return width, height
 
 
-def replaced(ax: Axes, columns: int = 1, projection: str | None = None) -> list[Axes]:
-    """New axes side by side, in the place of an empty one."""
+def replaced(ax: Axes, count: int = 1, projection: str | None = None) -> list[Axes]:
+    """New axes in the place of an empty one: side by side, or stacked if that is tall."""
     figure, place = ax.figure, ax.get_subplotspec()
     if place is None or ax.has_data():
         raise InputError("This kind of figure needs an empty subplot to itself.")
+    width, height = inches(ax)
     ax.remove()
-    grid = place.subgridspec(1, columns)
-    made = [figure.add_subplot(grid[0, column], projection=projection) for column in range(columns)]
+    grid = place.subgridspec(*((1, count) if width > height else (count, 1)))
+    made = [figure.add_subplot(grid[index], projection=projection) for index in range(count)]
     vars(made[-1])["gdlab_limits"] = vars(ax).get("gdlab_limits", (None, None))
     return made
 
 
 def colour_bar(ax: Axes, colours: Any, label: str) -> Any:
     bar = ax.figure.colorbar(colours, ax=ax, fraction=0.05, pad=0.025, aspect=28)
+    vars(ax)["gdlab_colour_bar"] = bar
     as_typed(bar.ax.set_ylabel(""), label, 48)
     bar.ax.tick_params(which="both", labelsize=9, color=GREY)
     bar.outline.set_visible(False)  # type: ignore[operator]
@@ -207,9 +233,24 @@ def scale(ax: Axes, which: str, values: np.ndarray, log: bool, margin: float = 0
     plain_ticks(getattr(ax, f"{which}axis"), low, high)
 
 
+class _Uncrowded(MaxNLocator):
+    """Where labels are too long to stand side by side, it keeps every second or third tick."""
+
+    def tick_values(self, vmin: float, vmax: float) -> Any:
+        axis: Any = self.axis
+        ticks = np.asarray(super().tick_values(vmin, vmax))
+        letters = max(map(len, axis.get_major_formatter().format_ticks(ticks)))
+        gap = ticks[1] - ticks[0]
+        room = LETTERS_A_TICK * max(axis.get_tick_space(), 1) * gap / abs(vmax - vmin)
+        every = int(np.clip(np.ceil((letters + 1) / room), 1, max(1, len(ticks) // 2)))
+        return ticks[np.round(ticks / gap) % every == 0]
+
+
 def plain_ticks(axis: Any, low: float, high: float) -> None:
     """Ticks that read as numbers, such as 0.01 and 600,000, wherever those are short."""
     size = max(abs(low), abs(high))
+    if axis.get_scale() == "linear" and axis.axis_name == "x":
+        axis.set_major_locator(_Uncrowded("auto", steps=[1, 2, 2.5, 5, 10]))
     if axis.get_scale() == "log":
         if low <= 1e-5 or high > 1e7:
             if high > 10 * low:
@@ -228,9 +269,8 @@ def plain_ticks(axis: Any, low: float, high: float) -> None:
 def whole_ticks(axis: Any) -> None:
     """Ticks for a count."""
     if axis.get_scale() == "linear":
-        axis.set_major_locator(
-            MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
-        )
+        locator = _Uncrowded if axis.axis_name == "x" else MaxNLocator
+        axis.set_major_locator(locator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
 
 
 def named_ticks(axis: Any, names: list[str], longest: int = 28, every: int = 1) -> None:

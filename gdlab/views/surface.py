@@ -55,7 +55,10 @@ def paths(ax: Axes, tracks: Sequence[Track], ground: Ground, title: str) -> Axes
     solid.computed_zorder = False  # The path lies on the surface, and must not sink into it.
     tracks = landscape.with_earlier(solid, tracks)
     before = set(solid.get_children())
-    plane = Plane.holding(tracks, ground, shape=1).within(limits)
+    plane = Plane.holding(tracks, ground, shape=1)
+    if ground.bounds is not None and plane.share is None:  # The surface ends at them.
+        plane = plane.within(np.clip(plane.window.T, *ground.bounds).T.tolist())
+    plane = plane.within(limits)
     (x, y), heights = plane.survey(ground.loss, min(ground.side, MOST_SIDE))
     heights = ground.sign * heights
     lift = Lift(heights)
@@ -77,19 +80,27 @@ def paths(ax: Axes, tracks: Sequence[Track], ground: Ground, title: str) -> Axes
     landscape.remember(solid, tracks, before)
     solid.set(xlim=plane.window[0], ylim=plane.window[1], zlim=(0, 1))
     solid.set_zticks(lift(lift.ticks), lift.tick_labels)
-    solid.view_init(elev=36, azim=-62)
-    solid.set_box_aspect((1, 1, 0.6), zoom=1.05)
+    solid.view_init(elev=32, azim=-62)
+    # Matplotlib keeps a solid axes square, so on a wide figure the picture reaches out of it.
+    is_wide = style.has_side_legend(solid)
+    solid.set_box_aspect((1.3 if is_wide else 1, 1, 0.6), zoom=1.2 if is_wide else 1.02)
+    for artist in [*solid.lines, *solid.collections]:
+        artist.set(clip_on=False, in_layout=False)
     style.as_typed(solid.set_title("", fontsize=11), title, style.LONGEST_TITLE)
-    if plane.caption:
-        solid.title.set_text(f"{solid.get_title()}\non {plane.caption}")
-    for axis, label in zip(
-        (solid.xaxis, solid.yaxis, solid.zaxis), [*plane.labels, lift.label], strict=True
-    ):
+    style.note(solid, "plane", plane.caption)
+    for axis, label in zip((solid.xaxis, solid.yaxis), plane.labels, strict=True):
         style.as_typed(axis.label, label, 30)
+        axis.labelpad = -3
+    for axis in (solid.xaxis, solid.yaxis, solid.zaxis):
         axis.set_pane_color("white")
-        axis.labelpad = 1 if axis is solid.zaxis else -3
+    # As the axis's own label, this would be left out of the layout, and cut off.
+    place_of_label = (1.16, 0.8) if is_wide else (1, 0.8)
+    solid.text2D(
+        *place_of_label, lift.label.replace(" ", "\n"), transform=solid.transAxes, ha="center"
+    )
     solid.locator_params(axis="x", nbins=4)
     solid.locator_params(axis="y", nbins=4)
     solid.tick_params(labelsize=8.5, pad=-1)
-    style.legend(solid, below=True)
+    solid.tick_params(axis="z", pad=1.5 * max(map(len, lift.tick_labels), default=0) - 2)
+    style.legend(solid, outside=True)
     return solid

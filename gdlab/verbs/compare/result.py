@@ -135,10 +135,10 @@ class Comparison(Result):
         for name in list(self.table)[list(self.table).index("tuning_runs") + 1 :]:
             shown[name.replace("_", " ")] = [float(number(value, 4)) for value in rows[name]]
         if self.measure == "steps" or self.target_loss is not None:
-            shown["steps"] = rows.steps_to_target.astype("Int64")
+            shown["steps to target"] = rows.steps_to_target.astype("Int64")
             takes_more = (rows.evaluations_to_target > rows.steps_to_target).any()
             if takes_more and self.decided_by != "evaluations_to_target":
-                shown["gradients"] = rows.evaluations_to_target.astype("Int64")
+                shown["gradients to target"] = rows.evaluations_to_target.astype("Int64")
         shown["seconds"] = [float(number(seconds, 2)) for seconds in rows.seconds]
         if rows.diverged.any():
             shown["diverged"] = _shown("diverged", rows.diverged, 0)
@@ -152,9 +152,9 @@ class Comparison(Result):
         facts = {"budget": f"{budget}, {job.dtype}; {count(job.size, 'final run')} each"}
         if judged := rows_judged(self._entrants[0].final.outcome):
             facts["rows"] = judged
-        if "steps" in shown:
+        if "steps to target" in shown:
             target = "the goal" if self.target_loss is None else f"loss {number(self.target_loss)}"
-            facts["target"] = f"{target}; steps are counted to there"
+            facts["target"] = target
         ahead = self.leaders.leader.map(
             lambda labels: " = ".join(map(self._name, labels.split(" = "))), na_action="ignore"
         )

@@ -136,12 +136,17 @@ function logTicks([low, high]) {
   return { type: "log", tickvals, ticktext };
 }
 
+// A run that diverged leaves the picture, and so does one that plunges far below the others.
+// If all diverged, the axes grow as they play: the first steps would be lost in the last ones.
 function losses() {
   const sound = runs.filter((run) => run.status !== "diverged");
-  const values = numbers((sound.length ? sound : runs).flatMap((run) => run.loss));
-  const decades = span(values.filter((loss) => loss > 0).map(Math.log10));
+  const last = Math.max(sound.length ? steps.at(-1) : Math.min(Math.max(now(), 10), steps.at(-1)), 1);
+  const shown = (sound.length ? sound : runs).map((run) => numbers(run.loss.filter((_, i) => run.steps[i] <= last)));
+  const values = shown.flat(), logs = (each) => span(each.filter((loss) => loss > 0).map(Math.log10));
+  const decades = logs(values), lows = shown.map((each) => logs(each)[0]).filter(isFinite).sort((a, b) => a - b);
+  if (lows.length > 2) decades[0] = Math.max(decades[0], lows[lows.length >> 1] + Math.log10(data.plunge));
   const isLog = (data.logLoss || !sound.length) && decades[1] - decades[0] >= 1 && values.every((loss) => loss >= 0);
-  const range = padded(isLog ? decades : span(values), 0.06), last = Math.max(steps.at(-1), 1);
+  const range = padded(isLog ? decades : span(values), 0.06);
   const traces = runs.flatMap((run) => {
     const [line, ...dots] = trail("scatter", run, { x: run.steps, y: run.loss }, "step %{x}: %{y:.6g}<extra></extra>");
     return [{ ...line, mode: last > 60 ? "lines" : line.mode }, ...dots];

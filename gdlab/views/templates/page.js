@@ -14,8 +14,20 @@ function fitTables() {
   }
 }
 
-for (const cell of document.querySelectorAll("thead + tbody td")) {
-  cell.dataset.column = cell.closest("table").rows[0].cells[cell.cellIndex].textContent;
+for (const row of document.querySelectorAll("thead + tbody tr")) {
+  const table = row.closest("table");
+  for (const cell of row.cells) {
+    const [heading, ...column] = [...table.rows].map((each) => each.cells[cell.cellIndex].textContent);
+    cell.dataset.column = heading;
+    cell.classList.toggle("long", column.some((text) => text.length > 12));
+  }
+  // A card is headed by its first cell, or by its rank and the name after that.
+  const [first, second] = row.cells, isRanked = first.dataset.column === "rank";
+  (isRanked ? second : first).classList.add("first");
+  if (isRanked) {
+    first.classList.add("rank");
+    second.dataset.column = `${first.textContent}.`;
+  }
 }
 addEventListener("resize", fitTables);
 fitTables();
