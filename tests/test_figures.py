@@ -475,7 +475,7 @@ def test_lettering_stays_in_the_figure_and_ticks_stand_apart(size, kind):
     run = gd.minimize(gd.formula("x^2 + 10y^2", [-400_000, 100_000]), gd.SGD(0.09), steps=30)
     figure = Figure(**Look(size=size).figure)
     ax = drawn(run, kind, figure.add_subplot())
-    for text in [ax.title, ax.xaxis.label, ax.get_legend(), *ax.texts]:
+    for text in [ax.title, ax.xaxis.label, ax.get_legend(), *filter(Text.get_visible, ax.texts)]:
         assert figure.bbox.padded(1).count_contains(text.get_window_extent().corners()) == 4
     if kind == "path":
         boxes = [label.get_window_extent() for label in ax.get_xticklabels()]

@@ -254,3 +254,25 @@ def test_the_command_checks_one_function_against_what_it_is_told(checked):
     assert "agrees" in checked("hw.py:heavy --reference momentum", 0)
     assert "Nesterov" in checked("hw.py:heavy --reference nesterov:lr=0.1", 1)
     assert "Did you mean 'grad_f'" in checked("hw.py:grad_g", 2)
+
+
+def test_a_textbooks_form_passes_unless_the_reference_is_given():
+    def rmsprop(x, g, v, lr=0.01, rho=0.9, eps=1e-8):
+        v = rho * v + (1 - rho) * g**2
+        return x - lr * g / (np.sqrt(v) + eps), v
+
+    def adagrad(x, g, s, lr=0.1):
+        return x - lr * g / np.sqrt(s + g**2 + 1e-6), s + g**2
+
+    def momentum(x, g, v, lr=0.1, beta=0.8):
+        v = beta * v + (1 - beta) * g
+        return x - lr * v, v
+
+    def adagrad_that_forgets(x, g, s, lr=0.1):
+        return x - lr * g / np.sqrt(g**2 + 1e-6), s
+
+    for rule, words in [(rmsprop, "outside"), (adagrad, "at 0, eps 1e-06"), (momentum, "1 - β")]:
+        check = gd.check_optimizer(rule, steps=10)
+        assert check.ok and words in check.message
+    assert not gd.check_optimizer(rmsprop, gd.RMSProp(0.01), steps=10).ok
+    assert not gd.check_optimizer(adagrad_that_forgets, steps=10).ok

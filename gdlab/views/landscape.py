@@ -27,8 +27,7 @@ def paths(ax: Axes, tracks: Sequence[Track], ground: Ground, title: str) -> Axes
     """Draw the tracks with those that the axes already has, in a window that holds them all."""
     tracks = with_earlier(ax, tracks)
     before = set(ax.get_children())
-    legend = (style.SIDE_LEGEND, 0) if style.has_side_legend(ax) else (0, LEGEND_BELOW)
-    width, height = np.maximum(np.subtract(style.inches(ax), LABELS) - legend, 1)
+    width, height = _room(ax)
     shape = float(np.clip(width / height, 1, WIDEST))
     plane = Plane.holding(tracks, ground, shape).within(limits_asked(ax))
     if len(plane.window) == 1:
@@ -91,6 +90,12 @@ def with_earlier(ax: Axes, tracks: Sequence[Track]) -> list[Track]:
     return [*(t for t in earlier if still_there and t.points.shape[1] == size), *tracks]
 
 
+def _room(ax: Axes) -> np.ndarray:
+    """The inches that are left for the picture itself."""
+    legend = (style.SIDE_LEGEND, 0) if style.has_side_legend(ax) else (0, LEGEND_BELOW)
+    return np.maximum(np.subtract(style.inches(ax), LABELS) - legend, 1)
+
+
 def _curve(ax: Axes, tracks: Sequence[Track], plane: Plane, ground: Ground) -> Loss:
     sign = ground.sign
     (x,), heights = plane.survey(ground.loss, 4 * ground.side)
@@ -120,13 +125,17 @@ def _contours(ax: Axes, plane: Plane, ground: Ground) -> Loss:
         look: dict[str, Any] = {"colors": "#8a97a5", "linewidths": 0.5, "linestyles": "solid"}
         lines = ax.contour(x, y, heights, levels[1:-1], **look)
         digits = int(np.clip(2 + np.log10(np.abs(levels).max() / np.ptp(levels)), 2, 12)) + 1
-        ax.clabel(
+        labels = ax.clabel(
             lines,
             levels[4:-1:3] if style.inches(ax)[1] > style.NARROW else levels[7:-1:4],
             fmt=lambda level: f"{float(f'{ground.sign * level:z.{digits}g}'):,.7g}",
             fontsize=8,
             colors="#56626e",
         )
+        for label in labels:  # The frame would cut one that lies near it.
+            shares = (label.get_position() - plane.window[:, 0]) / np.ptp(plane.window, axis=1)
+            reach = 0.6 * style.LEGEND_LETTER * len(label.get_text()) / _room(ax)
+            label.set_visible(bool((np.abs(shares - 0.5) + reach < 0.5).all()))
     style.scale(ax, "x", x, log=False, margin=0)
     style.scale(ax, "y", y, log=False, margin=0)
     ax.set_aspect("equal" if plane.is_true else "auto")

@@ -14,6 +14,7 @@ from gdlab.optimizers.base import Context, is_axis
 from gdlab.summary import Summary, count, number
 from gdlab.verbs.checks import homework
 from gdlab.verbs.checks.homework import Homework
+from gdlab.verbs.checks.textbooks import other_forms
 from gdlab.verbs.result import Result
 
 TOLERANCE = 1e-6  # Several of Optax's schedules compute in float32.
@@ -51,7 +52,7 @@ def check_optimizer(mine: Any, reference: Any = None, steps: int = 100) -> Optim
         mine: A `gd.Optimizer`, or a function or class of plain NumPy: one step, such as
             `adam(x, grad, m, v, t, lr)`, or the whole loop, such as `adam(grad, x0, lr, steps)`.
         reference: One of gdlab's optimizers or one of Optax's, whose settings a plain function or
-            class is given. By default, the one that `mine` is named after.
+            class is given. By default, the one that `mine` is named after, in any usual form.
         steps: How many to compare.
 
     Returns:
@@ -62,6 +63,7 @@ def check_optimizer(mine: Any, reference: Any = None, steps: int = 100) -> Optim
     if not (isinstance(steps, int) and 1 <= steps <= MOST_STEPS):
         raise InputError(f"steps must be a whole number from 1 to {MOST_STEPS:,}, not {steps!r}.")
     probes, start, gradients = _probes(steps)
+    allows_other_forms = reference is None
     if homework.is_plain(mine):
         mine = Homework(mine)
         reference = _single(reference or namesake(mine))
@@ -72,12 +74,8 @@ def check_optimizer(mine: Any, reference: Any = None, steps: int = 100) -> Optim
         reference = _single(reference or namesake(mine))
         paths = [_path(mine, start, gradients)]
     expected_path = _path(reference, start, gradients)
-    with np.errstate(all="ignore"):
-        expected = np.diff(expected_path, axis=0)
-        # An update that passes through 0 is compared with the size of those before it.
-        size = np.maximum.accumulate(np.abs(expected), axis=0)
-        allowed = TOLERANCE * size + 8 * np.finfo(float).eps * np.abs(expected_path[:-1])
-        yours, differs = _closest([np.diff(path, axis=0) for path in paths], expected, allowed)
+    expected = np.diff(expected_path, axis=0)
+    yours, differs = _closest(paths, expected_path)
     step = int(differs.any(axis=1).argmax())
     table = pd.DataFrame(
         {
@@ -90,9 +88,14 @@ def check_optimizer(mine: Any, reference: Any = None, steps: int = 100) -> Optim
         }
     )
     theirs = f"the reference {mine.name}" if mine.name == reference.name else reference.name
+    agrees = f"{mine.name} agrees with {theirs} for {count(len(yours), 'step')}"
     if not differs.any():
-        message = f"{mine.name} agrees with {theirs} for {count(len(yours), 'step')}."
-        return OptimizerCheck(message, None, table.iloc[:0])
+        return OptimizerCheck(f"{agrees}.", None, table.iloc[:0])
+    knows_eps = "eps" in homework.translated(mine.hyperparameters, reference.hyperparameters)
+    for words, form in other_forms(reference, knows_eps) if allows_other_forms else ():
+        if not _closest(paths, _path(form, start, gradients))[1].any():
+            message = f"{agrees}, in a form that textbooks use: {words}."
+            return OptimizerCheck(message, None, table.iloc[:0])
     hint = _hint(table.set_index("probe"), step, mine, reference)
     message = f"{mine.name} leaves {theirs} at step {step}, counting from 0. {hint}"
     return OptimizerCheck(message, step, table)
@@ -109,10 +112,13 @@ def namesake(mine: Optimizer | Homework) -> Optimizer:
     )
 
 
-def _closest(
-    readings: list[np.ndarray], expected: np.ndarray, allowed: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+@np.errstate(all="ignore")
+def _closest(paths: list[np.ndarray], expected_path: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Of the updates by each way to call the rule, the ones that agree best; where they differ."""
+    readings, expected = [np.diff(path, axis=0) for path in paths], np.diff(expected_path, axis=0)
+    # An update that passes through 0 is compared with the size of those before it.
+    size = np.maximum.accumulate(np.abs(expected), axis=0)
+    allowed = TOLERANCE * size + 8 * np.finfo(float).eps * np.abs(expected_path[:-1])
 
     def differs(updates: np.ndarray) -> np.ndarray:
         taken = len(updates)
