@@ -111,3 +111,16 @@ def test_figures_and_the_page_of_a_maximum(tmp_path, monkeypatch, capsys):
     assert json.loads(capsys.readouterr().out)["loss"] == pytest.approx(4)
     data = json.loads(re.search(r'id="data">(.*?)</script>', page.read_text("utf-8"))[1])
     assert (data["minimum"]["name"], data["minimum"]["loss"]) == ("maximum", [4])
+
+
+@pytest.mark.parametrize(
+    ("text", "start", "cause", "words"),
+    [
+        ("sqrt(1+x^2)", 2, "lr_too_high", "parabola"),
+        ("x^2 - y^2", [1, 1], "saddle", "was here in 1 step."),
+        ("x^4 + x", 0, "bad_optimizer", "With damping 1 it converges"),
+    ],
+)
+def test_newtons_failures_are_told_in_its_own_terms(text, start, cause, words):
+    diagnosis = gd.minimize(gd.formula(text, start), gd.Newton()).diagnose()
+    assert diagnosis.cause == cause and words in diagnosis.message

@@ -13,9 +13,10 @@ from gdlab.diagnosis.unbounded import limit_along
 from gdlab.execute import Status
 from gdlab.optimizers import Newton
 from gdlab.problems.models import LinearModel
-from gdlab.summary import number
+from gdlab.summary import count, number
 
 DIFFERENCE_STEPS = 10.0 ** -np.arange(1, 9)
+SETTLED = 1e-6  # Of the farthest that the run was from its end.
 
 
 def _has_stalled(case: Case) -> bool:
@@ -93,15 +94,42 @@ def saddle(case: Case) -> Finding | None:
         reason += f": the loss curves down along {along} (curvature {number(spectrum.lowest, 3)})."
     else:
         reason += ": the curvature is 0 too, and there are lower points close by."
+    is_newton = isinstance(case.optimizer, Newton) and spectrum.lowest < 0
+    if is_newton and (steps := _steps_to_settle(case)):
+        reason += (
+            f" Newton's method heads for any level point, and was here in {count(steps, 'step')}."
+        )
     if any(limit_along(case, case.x, way) == -np.inf for way in (down, -down)):
-        return Finding(Cause.SADDLE, f"{reason} That way it falls without bound.")
-    if isinstance(case.job.optimizer, Newton) and spectrum.lowest < 0:
-        reason += " Newton's method heads for any level point, unless damping outweighs that."
+        return Finding(Cause.SADDLE, f"{reason} The way down goes on without bound.")
+    if is_newton:
         dampings = ({"damping": float(f"{-by * spectrum.lowest:.2g}")} for by in (1.5, 5, 50))
         if fix := case.first_fix(dampings):
             return Finding(Cause.SADDLE, reason, fix)
     fix = case.first_fix(nearby_starts(case, down if case.is_solvable else None))
     return Finding(Cause.SADDLE, reason, fix)
+
+
+def _steps_to_settle(case: Case) -> int:
+    """A stall is declared at a checkpoint, which may be long after the run has come to rest."""
+    steps, points = case.path(case.run)
+    distances = np.abs(points - case.x).max(axis=1)
+    return int(steps[np.argmax(distances <= SETTLED * distances.max())])
+
+
+@probe(Stage.OPTIMIZER, when=lambda case: _has_stalled(case) and isinstance(case.optimizer, Newton))
+def no_parabola(case: Case) -> Finding | None:
+    """Newton's method leaves out a direction that has no curvature."""
+    spectrum, gradient = case.first_spectrum, case.gradient_at(case.x0)
+    if not (spectrum and gradient.any() and np.array_equal(case.x, case.x0)):
+        return None
+    reason = (
+        "the loss slopes here but does not curve along that slope, so Newton's method, which "
+        "divides by the curvature, has no step to take."
+    )
+    fix = case.first_fix([{"damping": 1.0}, *nearby_starts(case)])
+    return Finding(
+        Cause.BAD_OPTIMIZER, reason, fix if fix and fix.has_arrived else None, "the optimizer"
+    )
 
 
 @probe(Stage.COURSE, when=lambda case: case.is_alive)

@@ -10,6 +10,7 @@ from gdlab.diagnosis.finding import Cause, Finding
 from gdlab.diagnosis.probes import Stage, probe
 from gdlab.diagnosis.remedies import gentler_steps, scaled_columns, with_arrival
 from gdlab.execute import Status
+from gdlab.optimizers import Newton
 from gdlab.summary import number
 
 
@@ -77,6 +78,11 @@ def leaves_the_domain(case: Case) -> Finding | None:
 def _too_high_by_trial(case: Case) -> str:
     run, rate = case.run, rate_in_words(case.optimizer)
     reason = f"{rate} is too high"
+    if isinstance(case.optimizer, Newton) and not case.optimizer.has_schedule and case.lr <= 1:
+        reason = (
+            "Newton's step aims at the level point of a parabola fitted where it stands, and this "
+            "loss is so unlike one that the step overshoots"
+        )
     if run.first_loss < run.loss < np.inf:
         reason += f": the loss went from {number(run.first_loss)} to {number(run.loss)}"
     if case.run.status != Status.DIVERGED or np.isinf(edge := case.first_edge):

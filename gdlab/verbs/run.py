@@ -226,7 +226,7 @@ class Diagnosis(Result):
         self.leaf = breakdown.leaves[0] if breakdown and breakdown.leaves else None
         self.trial_steps, self.budget = case.trials.spent, case.trials.budget
         self._summary = inquiry.summary()
-        if self.problem.maximize:
+        if naming.worded(self.problem, self.message) != self.message:  # It speaks of the negative.
             self.message += f" {naming.NEGATED}"
             self._summary.notes.append(naming.NEGATED)
 
