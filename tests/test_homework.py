@@ -276,3 +276,51 @@ def test_a_textbooks_form_passes_unless_the_reference_is_given():
         assert check.ok and words in check.message
     assert not gd.check_optimizer(rmsprop, gd.RMSProp(0.01), steps=10).ok
     assert not gd.check_optimizer(adagrad_that_forgets, steps=10).ok
+
+
+def test_a_fast_ripple_far_off_does_not_fail_a_right_gradient():
+    check = gd.check_gradient(
+        lambda x, y: x**2 + np.sin(x * y),
+        lambda x, y: (2 * x + y * np.cos(x * y), x * np.cos(x * y)),
+    )
+    assert check.ok and "to 1200" in check.message
+
+
+def test_loops_as_students_write_them():
+    def gd_of_one_number(grad, x0, lr=0.1, tol=1e-6, max_iter=1000):
+        for _ in range(max_iter):
+            if abs(grad(x0)) < tol:
+                break
+            x0 = x0 - lr * grad(x0)
+        return x0
+
+    def gd_with_gamma(df, start, gamma, n):
+        for _ in range(n):
+            start = start - gamma * df(start)
+        return start
+
+    def heavy_ball(x, x_prev, grad, alpha=0.01, beta=0.9):
+        return x - alpha * grad + beta * (x - x_prev), x
+
+    def gd_that_ignores_its_rate(grad, x, lr, steps):
+        for _ in range(steps):
+            x = x - 0.001 * grad(x)
+        return x
+
+    def gd_that_returns_its_start(grad, x0, lr, steps):
+        x = x0
+        for _ in range(steps):
+            x = x - lr * grad(x)
+        return x0
+
+    def gd_that_searches_for_ever(f, grad, x, steps):
+        while f(x) > f(x - grad(x)):
+            pass
+
+    for rule in (gd_of_one_number, gd_with_gamma, heavy_ball):
+        assert gd.check_optimizer(rule, steps=10).ok
+    assert not gd.check_optimizer(gd_that_ignores_its_rate, steps=10).ok
+    with pytest.raises(gd.InputError, match="returns its start"):
+        gd.check_optimizer(gd_that_returns_its_start, steps=10)
+    with pytest.raises(gd.InputError, match="at 1 point in all"):
+        gd.check_optimizer(gd_that_searches_for_ever, steps=10)

@@ -17,7 +17,7 @@ from gdlab.verbs.checks.signatures import argument_names, takes_the_loss
 from gdlab.verbs.result import Result
 
 DEFINITION = re.compile(r"^(?:def +|class +|(?=\w+ *= *lambda))([^\W_]\w*)", re.MULTILINE)
-GRADIENT = re.compile(r"_?(grad(ient)?s?|deriv(ative)?s?|prime)_?|^d(?=[fgJL]\d?$|_|loss|cost)_?")
+GRADIENT = re.compile(r"_?(grad(ient)?s?|deriv(ative)?s?|prime)_?|^d(?=[a-zA-Z]\d?$|_|loss|cost)_?")
 PARTIAL = re.compile(r"d(f|g|J|L|loss|cost)_?d(\w+)")  # Such as df_dx.
 # Methods and derivatives for which there is nothing to compare with.
 OTHER = re.compile(r"newton|bfgs|secant|line_?search|backtrack|armijo|ascent|hess", re.IGNORECASE)
@@ -37,8 +37,8 @@ def checks(command: Command) -> dict[str, Result | str]:
     names = [asked] if asked else _defined(file)
     if options.reference and not asked:
         raise InputError(f"--reference is for one optimizer, as in {file}:step.")
-    rules = [name for name in names if rule_named(name) or options.reference]
-    others = [name for name in names if OTHER.search(name) and name not in rules]
+    others = [name for name in names if OTHER.search(name) and not options.reference]
+    rules = [n for n in names if options.reference or (rule_named(n) and n not in others)]
     gradients = [name for name in names if _is_gradient(name) and name not in rules + others]
     if options.gradient:
         rules, others, gradients = [], [], names if asked else gradients
@@ -132,7 +132,7 @@ def _tried(check: Callable[[str], Result], name: str) -> Result | str:
     try:
         return check(name)
     except InputError as error:
-        return f"It could not be checked. {error}"
+        return str(error) if " fails" in str(error) else f"It could not be checked. {error}"
 
 
 def _optimizer_check(mine: Any, spec: str | None) -> Result:

@@ -121,7 +121,7 @@ def _further_off(
     is_small = not problem.rows and len(start) <= MOST_TRIED_FAR
     signs = np.array(list(itertools.product((1, -1), repeat=len(start) if is_small else 0)))
     tested = [points]
-    for distance in FAR_DISTANCES if is_small and "finite difference" not in near.message else ():
+    for distance in FAR_DISTANCES if is_small and "as a finite" not in near.message else ():
         # Uneven sizes keep the points off round numbers and diagonals, where kinks lie.
         sizes = np.maximum(np.abs(start), 1) * np.linspace(1.013, 1.217, len(start))
         far = (start + distance * signs * sizes).astype(points.dtype)

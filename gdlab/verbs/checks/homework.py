@@ -28,6 +28,7 @@ from gdlab.optimizers import (
     RMSProp,
     is_transformation,
 )
+from gdlab.summary import count
 from gdlab.verbs.checks.signatures import features_and_target
 
 RATE = 0.001  # Where neither rule gives one.
@@ -42,7 +43,7 @@ RULES: dict[str, Optimizer] = {
 }
 _MEMORY = "beta|momentum|mu|gamma|rho|decay|decay_rate"
 SETTINGS = {
-    "lr": "lr|learning_?rate|rate|alpha|eta|step_?size",
+    "lr": "lr|learn(ing)?_?rate|rate|alpha|eta|step_?size",
     "b1": "b1|beta_?1",
     "b2": "b2|beta_?2",
     "eps": "eps|epsilon",
@@ -54,10 +55,13 @@ ROLES = {
     "count": "t|i|k|step|iter|iteration|time_?step",
     "budget": "n|.*(steps|iters?|iterations|epochs)",
     "gradient": "gs?|d_?(x|w|f|theta|params?)|.*(grad|deriv).*",
-    "point": "(x|w|p|theta)(_?0|_init)?|params?|parameters|weights?|start",
+    "point": "(x|w|p|theta)(_?0|_init)?|y_?0|params?|parameters|weights?|start",
     "loss": "f|fn|func?|function|loss|cost|objective",
+    "tolerance": "[fgx]?tol(erance)?|precision|threshold",
     "size": "size|dim|shape|n(um)?_params",
 }
+PREVIOUS_POINT = re.compile("(x|w|theta)_?(prev|old|last).*|(prev|old|last).*_(x|w|theta)")
+MOST_CALLS_A_STEP = 100
 METHODS = ("step", "update", "apply_gradients", "update_params", "minimize", "optimize", "__call__")
 # How a rule may hold its parameters, and what it may expect as its first state.
 PACKINGS: list[Callable[[Any], Any]] = [lambda a: a, lambda a: [a], lambda a: {"w": a}]
@@ -116,6 +120,10 @@ class Homework:
         given: dict[str, Any] = {
             _own_name(name, free): v for name, v in settings.items() if isinstance(v, Real)
         }
+        needed = [n for n in free if self._parameters[n].default is inspect.Parameter.empty]
+        unfilled = [name for name in needed if _role(name) == "setting" and name not in given]
+        if "lr" in given and "lr" not in free and unfilled:  # As gamma may be, in plain descent.
+            given[unfilled[0]] = given["lr"]
         if "betas" in free and "b1" in settings and "b2" in settings:
             given["betas"] = settings["b1"], settings["b2"]
         return dataclasses.replace(self, given={k: v for k, v in given.items() if k in free})
@@ -134,7 +142,8 @@ class Homework:
             functools.partial(self._stepped, *way)
             for way in itertools.product(PACKINGS, BLANKS, (1, 0))
         ]
-        ways.append(self._looped)
+        is_loop = "budget" in roles and "count" not in roles and not self._is_class
+        ways = [self._looped] if is_loop else [*ways, self._looped]
         paths, failures = [], []
         quiet = contextlib.redirect_stdout(io.StringIO())
         with precision(float), np.errstate(all="ignore"), quiet:
@@ -195,7 +204,10 @@ class Homework:
         slope = next((name for name in others if _role(name) == "gradient"), others[:2][-1])
         others.remove(slope)
         point, *kept = sorted(others, key=lambda name: _role(name) != "point") or [""]
-        state = {name: blank(pack(0 * start)) for name in kept}
+        state = {
+            name: copy.deepcopy(x) if PREVIOUS_POINT.fullmatch(name) else blank(pack(0 * start))
+            for name in kept
+        }
         path = [start]
         for number, gradient in enumerate(gradients, first):
             given = dict.fromkeys(counts, number) | state | self.given
@@ -210,29 +222,51 @@ class Homework:
 
     def _looped(self, start: Any, gradients: np.ndarray) -> np.ndarray:
         """As the whole loop, `rule(gradient, x0)`. Its path is where it asks for gradients."""
-        path: list[np.ndarray] = []
+        # A step may ask twice, and a gradient of 0 moves nothing: a rehearsal shows which is which.
+        steps, rehearsed = len(gradients), list[np.ndarray]()
+        self._loop(start, steps, lambda x: _noted(x, rehearsed, start * 0 + len(rehearsed) + 1.0))
+        has_moved = [not np.array_equal(*pair) for pair in itertools.pairwise(rehearsed)]
+        step_of_call = np.cumsum([0, *has_moved])
+        if step_of_call[-1] < min(2, steps):
+            raise InputError(
+                f"It takes the gradient at {count(len(rehearsed[:1]) + step_of_call[-1], 'point')} "
+                "in all. Each step must take it afresh, and the return must follow the loop."
+            )
+        asked: list[np.ndarray] = []
 
         def gradient(x: Any) -> Any:
-            if not path or not np.array_equal(x, path[-1]):
-                path.append(np.array(x, float))
-            if len(path) > len(gradients):
-                raise _Enough
-            return gradients[len(path) - 1].copy()
+            step = step_of_call[min(len(asked), len(step_of_call) - 1)]
+            return _noted(x, asked, gradients[min(step, steps - 1)].copy())
 
-        loop, losses = self._fresh(start), itertools.count(0.0, -1)
+        self._loop(start, steps, gradient)
+        _, firsts = np.unique(step_of_call[: len(asked)], return_index=True)
+        return np.array(asked)[firsts[: steps + 1]]
+
+    def _loop(self, start: Any, steps: int, gradient: Callable[[Any], Any]) -> None:
+        """Run the whole loop, but no longer than it takes to see so many steps."""
+        loop, x0, calls = self._fresh(start), copy.copy(start), itertools.count(1)
+
+        def limited(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+            def call(x: Any) -> Any:
+                if next(calls) > MOST_CALLS_A_STEP * (steps + 1):
+                    raise _Enough
+                return function(x)
+
+            return call
+
         by_role = {
-            "gradient": gradient,
-            "budget": len(gradients) + 1,
-            "loss": lambda x: next(losses),
+            "gradient": limited(gradient),
+            "budget": steps + 1,
+            "loss": limited(lambda x: -float(next(calls))),
+            "tolerance": -1.0,
         }
-        given = dict(self._filled(_parameters(loop), by_role, copy.copy(start)))
         with contextlib.suppress(_Enough):
-            returned = loop(**given)
-            if inspect.isgenerator(returned):
-                list(returned)
-        if len(path) < min(3, len(gradients)):
-            raise InputError("It must take a point and a gradient, or a gradient function.")
-        return np.array(path)
+            returned = loop(**dict(self._filled(_parameters(loop), by_role, x0)))
+            returned = list(returned) if inspect.isgenerator(returned) else returned
+            is_start = returned is x0 or (returned is None and not self._is_class)
+            if is_start and next(calls) > 2 and np.array_equal(x0, start):
+                what = "nothing" if returned is None else "its start"
+                raise InputError(f"It takes steps, but returns {what}.")
 
     def _filled(
         self, parameters: dict[str, inspect.Parameter], by_role: dict[str, Any], start: Any
@@ -246,6 +280,11 @@ class Homework:
 
 class _Enough(BaseException):
     """Ends a loop that would go on."""
+
+
+def _noted(x: Any, points: list[np.ndarray], answer: Any) -> Any:
+    points.append(np.array(x, float))
+    return answer
 
 
 def _role(name: str) -> str | None:

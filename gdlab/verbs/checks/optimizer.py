@@ -19,6 +19,7 @@ from gdlab.verbs.result import Result
 
 TOLERANCE = 1e-6  # Several of Optax's schedules compute in float32.
 MOST_STEPS = 10_000
+ODD_RATE = 0.0037  # For a rule that takes a rate: no one writes this into the formula instead.
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -107,6 +108,8 @@ def namesake(mine: Optimizer | Homework) -> Optimizer:
     if rule is None:
         raise InputError(f"Say which optimizer {mine.name} should equal, as in gd.Adam(0.1).")
     own = homework.translated(mine.hyperparameters, rule.hyperparameters)
+    if isinstance(mine, Homework) and mine.with_settings({"lr": ODD_RATE}).given:
+        own = {"lr": ODD_RATE} | own
     return rule.replace(
         **{name: value for name, value in own.items() if name in rule.hyperparameters}
     )

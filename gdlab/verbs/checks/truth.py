@@ -15,6 +15,7 @@ from gdlab.problems import Problem, formula
 from gdlab.verbs.checks import signatures
 
 STEP = 2.0**-12  # Of a coordinate's size. It balances rounding against a fourth-order error.
+FINER = 777  # A step this much shorter shows a ripple that all the others jump over.
 MOST_GUESSED = 5
 
 
@@ -55,7 +56,10 @@ def of(loss: Any, at: Any) -> Truth:
                 failures.append(f"{type(error).__name__}: {error}")
             else:
                 return Truth(
-                    "differences", problem, reading, functools.partial(_by_differences, reading)
+                    "finite differences",
+                    problem,
+                    reading,
+                    functools.partial(_by_differences, reading),
                 )
     raise InputError(f"Your loss fails, or gives no single number. {failures[0]}")
 
@@ -114,6 +118,8 @@ def _by_differences(loss: signatures.Reading, points: np.ndarray) -> tuple[np.nd
     steps = np.where(steps, steps, STEP)
     with precision(float):
         fine, middle, coarse = (central(steps * times) for times in (1, 2, 4))
+        finest = central(steps / FINER)
         rounding = np.finfo(float).eps * np.abs([[value(point)] for point in points]) / steps
     true = (4 * fine - middle) / 3
-    return true, np.abs(true - (4 * middle - coarse) / 3) + 16 * rounding
+    aliasing = np.maximum(np.abs(true - finest) - 16 * FINER * rounding, 0)
+    return true, np.abs(true - (4 * middle - coarse) / 3) + 16 * rounding + 2 * aliasing
