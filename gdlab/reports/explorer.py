@@ -7,7 +7,7 @@ import numpy as np
 
 from gdlab import curvature, execute
 from gdlab.execute import Job, Outcome, Settings, Status
-from gdlab.optimizers import Momentum, Optimizer, method_of
+from gdlab.optimizers import Momentum, Newton, Optimizer, method_of
 from gdlab.reports.sweeps import axis_name
 from gdlab.reports.terrain import Terrain, is_scaled
 from gdlab.summary import count
@@ -25,6 +25,7 @@ STEPS = (50, 5000)
 MOST_SIDE = 81
 RACE_FACTORS = (0.1, 0.2, 0.5, 1, 2, 5, 10)
 MOMENTA = (0, 0.5, 0.8, 0.9, 0.95, 0.99)
+NEWTON_RATES, DAMPINGS = (0.1, 0.25, 0.5, 0.75, 1, 1.5, 2), (0, 0.1, 0.3, 1, 3, 10, 30, 100)
 # Rates as multiples of plain descent's edge, and of the user's own rate where there is no edge.
 AROUND_EDGE = (
     0.003, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99,
@@ -51,11 +52,13 @@ def around(
     for name in optimizer.hyperparameters.keys() & {"beta", "b1"}:
         if affordable >= len(rates) * len(MOMENTA) * min(steps, 4 * STEPS[0]):
             sliders[name] = np.union1d(MOMENTA, optimizer.hyperparameters[name])
+    if isinstance(optimizer, Newton):
+        sliders["damping"] = np.union1d(DAMPINGS, optimizer.damping)
     runs = int(np.prod([len(values) for values in sliders.values()]))
     if affordable < runs * STEPS[0]:
         own = optimizer.hyperparameters[optimizer.rate_name]
-        rates = sliders[optimizer.rate_name] = np.union1d(rates[2::4], own)
-        runs = len(rates)
+        rates = np.union1d(rates[2::4], own)
+        sliders, runs = {optimizer.rate_name: rates}, len(rates)
     steps = min(steps, max(STEPS[0], int(affordable / runs)))
     sliders = {name: sliders[name] for name in optimizer.hyperparameters if name in sliders}
 
@@ -171,6 +174,7 @@ def _rates(
         optimizer = Momentum(lr=float(f"{edge / 2:.3g}") if has_edge else 0.01)
     own = float(optimizer.hyperparameters[optimizer.rate_name])
     usual = edge * np.array(AROUND_EDGE) if has_edge else (own or 0.01) * np.array(AROUND_RATE)
+    usual = np.array(NEWTON_RATES) if isinstance(optimizer, Newton) else usual
     bridge = np.geomspace(own, np.clip(own, usual[0], usual[-1]), 4)[1:-1] if own else usual
     given = np.append(np.unique(swept)[:: max(1, -(-len(swept) // 8))], own)
     rounded = np.array([float(f"{rate:.3g}") for rate in [*usual, *bridge]])

@@ -97,10 +97,15 @@ def gap(ax: Axes, runs: Labelled, title: str) -> Axes:
         return curves.by_step(ax, lines, f"{title}: no minimum was found, so no gap", "loss")
     floor = score.losses(job.objective, minimum[None].astype(job.dtype))[0]
     rounding = np.finfo(job.dtype).eps * abs(floor)
-    # Where a search could not improve on a run's end, the gap there is not known.
-    least = np.nan if job.problem.optimum is None else rounding
+    # Where a search could not improve on a run's end, the gap is known only if it has converged.
+    is_known = [
+        job.problem.optimum is not None or run.status == Status.CONVERGED for _, run in runs
+    ]
     heights = (job.problem.sign * line.values - floor for line in lines)
-    gaps = (np.where(height <= rounding, least, height) for height in heights)
+    gaps = (
+        np.where(height <= rounding, rounding if known else np.nan, height)
+        for height, known in zip(heights, is_known, strict=True)
+    )
     lines = [dataclasses.replace(line, values=each) for line, each in zip(lines, gaps, strict=True)]
     return curves.by_step(ax, lines, title, "loss above the minimum", log=True)
 

@@ -11,7 +11,7 @@ from gdlab.views import style
 from gdlab.views.curves import PLUNGE
 from gdlab.views.landscape import contour_levels
 from gdlab.views.plane import Ground, Plane, Track
-from gdlab.views.surface import Lift
+from gdlab.views.surface import Lift, bearing
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,17 @@ class Explorer:
     say: Callable[[str], str]  # Puts a text in the words that suit the problem.
 
     @property
+    def own(self) -> Sequence[ExploredRun]:
+        """The runs with which the page opens."""
+        return self.heats[
+            int(np.ravel_multi_index(self.chosen, [*map(len, self.sliders.values())]))
+        ]
+
+    @property
+    def bearing(self) -> int:
+        return bearing(self.plane, self.own[0].track, self.ground.sign)
+
+    @property
     def has_gaps(self) -> bool:
         tracks = (run.track for heat in self.heats for run in heat)
         return any(track.joined < len(track.steps) for track in tracks)
@@ -52,8 +63,7 @@ class Explorer:
         sound = [run for run in runs if run.status != "diverged"] or runs
         losses = ground.sign * style.drawable(np.concatenate([run.track.losses for run in sound]))
         bands = np.interp(heights, levels, np.arange(len(levels))) if len(levels) else heights
-        own = self.heats[int(np.ravel_multi_index(self.chosen, [*map(len, self.sliders.values())]))]
-        in_view = plane.losses_in_view(heights, [run.track for run in own])
+        in_view = plane.losses_in_view(heights, [run.track for run in self.own])
         has_minimum = ground.minimum is not None and plane.share is None
         return {
             "sliders": [[number(value, 4) for value in values] for values in self.sliders.values()],
@@ -78,7 +88,7 @@ class Explorer:
             if has_minimum
             else None,
             "outOfBounds": plane.out_of_bounds(ground),
-            "together": len(own),
+            "together": len(self.own),
             "runs": [self._run(run) for run in runs],
         }
 

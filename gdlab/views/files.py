@@ -32,7 +32,8 @@ def show(draw: Draw, look: Look, ax: Axes | None, label: str | None) -> Axes:
         from matplotlib import pyplot
 
         keywords = look.figure
-        del keywords["dpi"]  # A screen has its own.
+        if look.size is None:  # A screen has its own.
+            del keywords["dpi"]
         ax = pyplot.figure(**keywords).add_subplot()
     elif not isinstance(ax, Axes):
         raise InputError(f"`ax` must be one Matplotlib axes, not {type(ax).__name__}.")

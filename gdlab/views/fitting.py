@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from gdlab.views import style
-from gdlab.views.animation import early_and_late, on_step
+from gdlab.views.animation import appear_at, early_and_late, on_step
 from gdlab.views.models import feature_axis
 
 GHOSTS = 12
@@ -27,7 +27,7 @@ def moving_curve(
     ax.scatter(x, y, np.clip(6000 / len(x), 5, 22), style.GREY, linewidths=0)
     for index in early_and_late(len(steps) - 1, GHOSTS):
         (ghost,) = ax.plot(grid, curves[index], color=colour, alpha=0.25, linewidth=1)
-        on_step(ghost, steps, lambda step, g=ghost, own=steps[index]: g.set_visible(step > own))
+        appear_at(ghost, steps[index + 1])
     (line,) = ax.plot(grid, curves[-1], color=colour, linewidth=2.2)
     on_step(line, steps, lambda step: line.set_ydata(curves[np.sum(steps[1:] <= step)]))
     low, high = style.limits(y, margin=1)

@@ -10,7 +10,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.contour import ContourSet
 
 from gdlab.views import style
-from gdlab.views.animation import set_steps
+from gdlab.views.animation import appear_at, set_steps
 from gdlab.views.look import limits_asked
 from gdlab.views.plane import Ground, Loss, Plane, Track
 
@@ -151,6 +151,10 @@ def _hatch(ax: Axes, strips: list[tuple[int, float, float]]) -> None:
 
 def _track(ax: Axes, track: Track, points: np.ndarray) -> None:
     colour = style.colour_for(ax, track.optimizer, track.diverged)
+    is_there = np.isclose(
+        points, points[-1], rtol=1e-9, atol=1e-12 * np.nanmax(np.abs(points), initial=0)
+    ).all(axis=1)
+    points = points[: np.flatnonzero(~is_there).max(initial=-1) + 2]  # Without its wait at the end.
     look: dict[str, Any] = {"linewidth": 1.3, "zorder": 2.6 if track.diverged else 3}
     if len(points) <= MOST_MARKERS:
         look |= {"marker": "o", "markersize": 4 if len(points) <= 60 else 2.5}
@@ -163,7 +167,7 @@ def _track(ax: Axes, track: Track, points: np.ndarray) -> None:
         set_steps(dots, steps[joined:])
     if not track.diverged:
         (end,) = ax.plot(*points[-1:].T, "o", color=colour, markeredgecolor="white", zorder=4)
-        set_steps(end, track.steps[-1:])
+        set_steps(end, steps[-1:])
 
 
 def _number(ax: Axes, steps: np.ndarray, points: np.ndarray) -> None:
@@ -175,4 +179,5 @@ def _number(ax: Axes, steps: np.ndarray, points: np.ndarray) -> None:
             break
         offset = (-9 if share[0] < valley else 9, -11)
         look: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "fontsize": 8.5}
-        ax.annotate(str(steps[index]), tuple(points[index]), offset, color=style.INK, **look)
+        text = ax.annotate(str(steps[index]), tuple(points[index]), offset, color=style.INK, **look)
+        appear_at(text, steps[index])

@@ -120,7 +120,7 @@ def legend(ax: Axes, extra: Iterable[Any] = (), outside: bool = False) -> None:
         return
     room = inches(ax)[0] - 0.5
     place: dict[str, Any] = {"loc": "best", "framealpha": 0.9, "edgecolor": FAINT}
-    if outside or len(entries) > 5 or room < NARROW:
+    if outside or len(entries) > (3 if has_side_legend(ax) else 5) or room < NARROW:
         place = {"frameon": False, "handlelength": 1.6, "handletextpad": 0.6, "columnspacing": 1.2}
         if has_side_legend(ax):
             place |= {"loc": "center left", "bbox_to_anchor": (1, 0.5)}

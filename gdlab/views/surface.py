@@ -14,6 +14,7 @@ from gdlab.views.look import limits_asked
 from gdlab.views.plane import Ground, Plane, Track
 
 MOST_SIDE = 61
+BEARING = -62
 SHADES = LinearSegmentedColormap.from_list("surface", ["#f6f8fa", "#7d8fa1"])
 LINEAR_UP_TO = 8  # Times the usual height. A bowl is drawn as it is; steeper walls are squeezed.
 
@@ -48,6 +49,13 @@ class Lift:
         return "loss (squeezed)" if self.is_squeezed else "loss"
 
 
+def bearing(plane: Plane, track: Track, sign: int) -> int:
+    """In degrees, from where to look so that the path's low end is in front, and hides nothing."""
+    first, last = plane.project(track.points[[0, track.telling - 1]]) / np.ptp(plane.window, axis=1)
+    towards = np.array([np.cos(np.radians(BEARING)), np.sin(np.radians(BEARING))])
+    return BEARING + 180 if sign * (last - first) @ towards < 0 else BEARING
+
+
 def paths(ax: Axes, tracks: Sequence[Track], ground: Ground, title: str) -> Axes:
     """A flat axes gives its place to a solid one, which is returned."""
     limits = limits_asked(ax)
@@ -80,7 +88,7 @@ def paths(ax: Axes, tracks: Sequence[Track], ground: Ground, title: str) -> Axes
     landscape.remember(solid, tracks, before)
     solid.set(xlim=plane.window[0], ylim=plane.window[1], zlim=(0, 1))
     solid.set_zticks(lift(lift.ticks), lift.tick_labels)
-    solid.view_init(elev=32, azim=-62)
+    solid.view_init(elev=32, azim=bearing(plane, tracks[0], ground.sign))
     # Matplotlib keeps a solid axes square, so on a wide figure the picture reaches out of it.
     is_wide = style.has_side_legend(solid)
     solid.set_box_aspect((1.3 if is_wide else 1, 1, 0.6), zoom=1.2 if is_wide else 1.02)

@@ -108,7 +108,7 @@ function surface() {
     contours: { z: { show: true, start: 0.05, end: 1, size: 0.08, color: "#66727f" } },
   };
   const side = (text, more) => ({ title: { text: solidLabel(text) }, nticks: 5, ...more });
-  const far = byId("landscape").clientWidth < 400 ? 1.8 : 1.45;  // Labels do not shrink with the plot.
+  const far = byId("landscape").clientWidth < 400 ? 1.95 : 1.45;  // Labels do not shrink with the plot.
   const scene = {
     xaxis: side(data.labels[0], { range: span(x) }),
     yaxis: side(data.labels[1], { range: span(y) }),
@@ -145,7 +145,7 @@ function losses() {
   const values = shown.flat(), logs = (each) => span(each.filter((loss) => loss > 0).map(Math.log10));
   const decades = logs(values), lows = shown.map((each) => logs(each)[0]).filter(isFinite).sort((a, b) => a - b);
   if (lows.length > 2) decades[0] = Math.max(decades[0], lows[lows.length >> 1] + Math.log10(data.plunge));
-  const isLog = (data.logLoss || !sound.length) && decades[1] - decades[0] >= 1 && values.every((loss) => loss >= 0);
+  const isLog = decades[1] - decades[0] >= (data.logLoss || !sound.length ? 1 : 6) && values.every((loss) => loss >= 0);
   const range = padded(isLog ? decades : span(values), 0.06);
   const traces = runs.flatMap((run) => {
     const [line, ...dots] = trail("scatter", run, { x: run.steps, y: run.loss }, "step %{x}: %{y:.6g}<extra></extra>");

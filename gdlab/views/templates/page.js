@@ -19,7 +19,7 @@ for (const row of document.querySelectorAll("thead + tbody tr")) {
   for (const cell of row.cells) {
     const [heading, ...column] = [...table.rows].map((each) => each.cells[cell.cellIndex].textContent);
     cell.dataset.column = heading;
-    cell.classList.toggle("long", column.some((text) => text.length > 12));
+    cell.classList.toggle("long", column.some((text) => text.length > 10));
   }
   // A card is headed by its first cell, or by its rank and the name after that.
   const [first, second] = row.cells, isRanked = first.dataset.column === "rank";
