@@ -124,3 +124,20 @@ def test_figures_and_the_page_of_a_maximum(tmp_path, monkeypatch, capsys):
 def test_newtons_failures_are_told_in_its_own_terms(text, start, cause, words):
     diagnosis = gd.minimize(gd.formula(text, start), gd.Newton()).diagnose()
     assert diagnosis.cause == cause and words in diagnosis.message
+
+
+def test_newton_thrown_far_off_has_diverged_and_its_walkthrough_shows_a_fatal_step():
+    assert gd.minimize(gd.formula("sqrt(1+x^2)", 1.5), gd.Newton()).status == "diverged"
+    table = gd.minimize(gd.formula("x - ln(x)", 3), gd.Newton()).walkthrough()
+    assert_allclose(table["x"], [3, -3])
+
+
+def test_a_race_leaves_newton_and_backtracking_their_textbook_settings():
+    race = gd.compare(gd.problems.parabola(), [gd.Newton, gd.Backtracking], steps=5)
+    assert race.table["lr"].tolist() == [1, 1] and not race.tunings
+
+
+def test_a_fix_under_a_schedule_keeps_the_budget_and_never_soars():
+    decaying = gd.SGD(0.05, lr_scale=lambda step: 1 / (1 + 0.3 * step))
+    fix = gd.minimize(gd.formula("x^2+10y^2", [5, 1]), decaying, steps=30).diagnose().fix
+    assert fix is None or (fix.history.loss.max() < 1000 * 35 and fix.steps <= 30)

@@ -90,7 +90,7 @@ class Method:
             "NAME",
             "gd or sgd, momentum, nesterov, adam, adamw, rmsprop, adagrad, lbfgs, newton, "
             "backtracking, lm; one of Optax's, such as lion; or file.py:name. Settings may follow, "
-            "as in newton:damping=1.",
+            "as in backtracking:shrink=0.8.",
             "--optimizer",
             "--optimizers",
         ),
@@ -111,6 +111,7 @@ class Method:
     decay: Annotated[Text, option("Optimizer", "X", "RMSProp's memory of the square")] = None
     eps: Annotated[Text, option("Optimizer", "X", "What keeps a divisor above zero")] = None
     weight_decay: Annotated[Text, option("Optimizer", "X", "AdamW's pull towards zero")] = None
+    damping: Annotated[Text, option("Optimizer", "X", "Added to Newton's curvature")] = None
     clip: Annotated[Text, option("Optimizer", "X", "The greatest length of a gradient")] = None
     warmup: Annotated[
         int | None, option("Optimizer", "N", "Raise the rate evenly over the first N steps")

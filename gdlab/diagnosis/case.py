@@ -10,7 +10,7 @@ from gdlab import curvature, execute
 from gdlab.diagnosis.breakdown import Breakdown, locate
 from gdlab.diagnosis.changes import Changes
 from gdlab.diagnosis.subject import Subject
-from gdlab.diagnosis.trials import ALLOWANCE_WORK, Trial, Trials
+from gdlab.diagnosis.trials import ALLOWANCE_WORK, EXPLODED, Trial, Trials
 from gdlab.execute import Status
 from gdlab.execute.single import take_step
 from gdlab.execute.traced_job import TracedJob
@@ -21,7 +21,6 @@ from gdlab.summary import number
 PRODUCTS_FOR_SPECTRUM = 50
 CLEAR_SHARE = 0.1  # Of all the loss that there was to shed.
 CLEAR_RATIO, CLEAR_RATIO_WITH_NOISE = 100, 2
-EXPLODED = 1e3  # Times the first loss.
 LEARNED = 0.2  # Of the first loss.
 
 

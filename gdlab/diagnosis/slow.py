@@ -14,6 +14,7 @@ from gdlab.diagnosis.remedies import better_conditioned, gentler_steps, search_r
 from gdlab.diagnosis.stuck import at_a_minimum
 from gdlab.diagnosis.trials import Trial, without_steps
 from gdlab.execute import Status
+from gdlab.optimizers import Backtracking
 from gdlab.problems.models import LinearModel
 from gdlab.summary import count, number
 
@@ -124,8 +125,9 @@ def hovering(case: Case) -> Finding | None:
         return None
     seen = (
         f"the loss hovers around {number(level)}, and falls to {number(floor)} when the run goes "
-        "on at a quarter of the rate. A rate that decays would settle too."
+        "on at a quarter of the rate."
     )
+    seen += " A rate that decays would settle too." * (not case.optimizer.has_schedule)
     if case.job.is_noisy and level - floor < shed / 2:
         reason = f"at {rate}, the noise of its steps keeps it from settling: {seen}"
         return Finding(Cause.NOISE_FLOOR, reason, _calmer_run(case))
@@ -145,6 +147,8 @@ def rate_too_low(case: Case) -> Finding | None:
 
 @probe(Stage.SPEED, "no lower one does", _can_gain)
 def rate_a_little_high(case: Case) -> Finding | None:
+    if isinstance(case.optimizer, Backtracking):  # It shortens its own steps.
+        return None
     fix = _better_rate(case, stride=0.1)
     if not fix:
         return None

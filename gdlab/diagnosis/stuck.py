@@ -88,7 +88,14 @@ def saddle(case: Case) -> Finding | None:
     if spectrum is None or case.shape_at(case.x) != curvature.Shape.SADDLE:
         return None
     down = spectrum.lowest_vector
-    reason = "the gradient is 0 here, but this is a saddle or a maximum, not a minimum"
+    kind = (
+        "a maximum"
+        if spectrum.top < 0
+        else "a saddle"
+        if spectrum.lowest < 0
+        else "a saddle or a maximum"
+    )
+    reason = f"the gradient is 0 here, but this is {kind}, not a minimum"
     if spectrum.lowest < 0:
         along = case.problem.label(int(np.abs(down).argmax()))
         reason += f": the loss curves down along {along} (curvature {number(spectrum.lowest, 3)})."
@@ -99,12 +106,11 @@ def saddle(case: Case) -> Finding | None:
         reason += (
             f" Newton's method heads for any level point, and was here in {count(steps, 'step')}."
         )
+    dampings = ({"damping": float(f"{-by * spectrum.lowest:.2g}")} for by in (1.5, 5, 50))
+    if is_newton and (fix := case.first_fix(dampings)) and fix.has_arrived:
+        return Finding(Cause.SADDLE, reason, fix)
     if any(limit_along(case, case.x, way) == -np.inf for way in (down, -down)):
         return Finding(Cause.SADDLE, f"{reason} The way down goes on without bound.")
-    if is_newton:
-        dampings = ({"damping": float(f"{-by * spectrum.lowest:.2g}")} for by in (1.5, 5, 50))
-        if fix := case.first_fix(dampings):
-            return Finding(Cause.SADDLE, reason, fix)
     fix = case.first_fix(nearby_starts(case, down if case.is_solvable else None))
     return Finding(Cause.SADDLE, reason, fix)
 

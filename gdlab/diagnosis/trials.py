@@ -20,6 +20,7 @@ RUNS_IN_BUDGET = 3
 ALLOWANCE_WORK = 1e9  # In numbers computed, so a costly loss gets fewer steps.
 ALLOWANCE_STEPS = (500, 500_000)
 PROBES_IN_BUDGET = 40
+EXPLODED = 1e3  # Times the first loss.
 
 
 @dataclass(frozen=True)
@@ -61,14 +62,22 @@ class Trial:
     def is_healthy(self) -> bool:
         """Whether it arrived, or is still on its way down."""
         is_going = self.status in (Status.UNFINISHED, Status.STOPPED)
-        return self.has_arrived or (is_going and self.loss < self.first_loss)
+        is_falling = self.has_arrived or (is_going and self.loss < self.first_loss)
+        return is_falling and not (self.changes and self.has_soared)
+
+    @property
+    def has_soared(self) -> bool:
+        """A change that sends the loss sky-high on its way is no advice, however it ends."""
+        records = self.outcome.records
+        highest = np.fmax.reduce(records.loss[0]) if records else np.nan
+        return bool(highest > EXPLODED * self.first_loss > 0)
 
     @property
     def rank(self) -> tuple[int, float]:
         """Lower is better: arriving soonest, then the lowest loss."""
-        if self.has_arrived:
-            return 0, self.steps
-        return (1, self.loss) if self.is_healthy else (2, 0)
+        if not self.is_healthy:
+            return 2, 0
+        return (0, self.steps) if self.has_arrived else (1, self.loss)
 
     def in_words(self) -> str:
         steps = count(self.steps, "step")
@@ -162,7 +171,12 @@ class Trials:
     def patiently(self, changes: Changes) -> Trial | None:
         """The changed job, with ten times the steps again and again while it is on its way."""
         trial, steps = self.run(changes), self.length
-        while trial and trial.status == Status.UNFINISHED:
+        # A schedule was made for the budget that it has.
+        while (
+            trial
+            and trial.status == Status.UNFINISHED
+            and not trial.outcome.job.optimizer.has_schedule
+        ):
             steps = max(100, 10 * steps)
             longer = trial.is_healthy and steps <= self.left / 3 and self.run(changes, steps)
             if not longer:

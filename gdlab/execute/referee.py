@@ -79,6 +79,7 @@ class Referee:
             is_stuck = (repeats & motion.is_still) | (is_frozen & (not has_state))
             is_cycling = repeats & ~is_stuck
         codes[is_stuck], codes[is_cycling] = Status.STALLED.code, Status.CYCLING.code
+        self._mark_flung(runs, places, codes)
 
         is_slow = is_checked & (motion.move <= limits.slow) & (not goal)
         is_final = is_stuck | (is_cycling & (motion.move <= limits.loose))
@@ -135,6 +136,8 @@ class Referee:
             codes[asked[is_trapped]] = Status.STALLED.code
             codes[asked[verdicts.error <= limits.loose]] = Status.CONVERGED.code
 
+        self._mark_flung(runs, places, codes)
+
         steepening = runs.grad_norm / runs.first_grad_norm
         if is_noisy:
             growth = np.minimum(np.abs(rise / runs.first_loss), steepening**2)
@@ -151,6 +154,15 @@ class Referee:
             is_spoilt &= ~np.isfinite(runs.loss) & (motion.drift == 0)
         codes[is_spoilt] = Status.DIVERGED.code
         return codes
+
+    def _mark_flung(self, runs: Runs, places: np.ndarray, codes: np.ndarray) -> None:
+        """A run that was thrown so far out and up that rounding has stopped it has diverged."""
+        stalled, far = np.flatnonzero(codes == Status.STALLED.code), tolerances.FLUNG
+        reach, first_reach = (
+            np.abs(x).max(axis=1) for x in (runs.x[stalled], self.x0[places[stalled]])
+        )
+        is_high = runs.loss[stalled] > far * np.abs(runs.first_loss[stalled])
+        codes[stalled[is_high & (reach > far * (first_reach + 1))]] = Status.DIVERGED.code
 
     def _grows_for_ever(self, runs: Runs, places: np.ndarray, ahead: LookAhead) -> np.ndarray:
         """Whether, given ever more steps, each run's loss and gradient only grow, or overflow."""

@@ -117,7 +117,9 @@ class Run(Result):
 
     def walkthrough(self, steps: int = 10) -> pd.DataFrame:
         """The first steps as a textbook shows them: x, loss, gradient, state and update."""
-        return walkthrough.table(self.job, min(whole(steps, "steps"), self.steps))
+        is_spoilt = self.status == Status.DIVERGED and self.steps < self.job.budget
+        taken = self.steps + is_spoilt  # With the step that left the numbers behind.
+        return walkthrough.table(self.job, min(whole(steps, "steps"), taken))
 
     @waiting.shown()
     def resume(

@@ -76,11 +76,13 @@ def _trials(
         point = np.clip(x - rate * gradient, *job.problem.bounds or (-np.inf, np.inf)).astype(
             x.dtype
         )
+        loss = take_step(job, point, None, step).loss
+        refusal = "undefined" if np.isnan(loss) else "too far"
         trials.append({
             "trial rate": rate,
-            "trial loss": take_step(job, point, None, step).loss,
+            "trial loss": loss,
             "loss needed": taken.loss + float(rule.armijo * gradient @ (point - x)),
-            "trial": "accepted" if len(trials) == count - 1 else "too far",
+            "trial": "accepted" if len(trials) == count - 1 else refusal,
         })  # fmt: skip
     return trials
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from gdlab.errors import InputError
 from gdlab.optimizers import Optimizer, as_optimizer
+from gdlab.optimizers.vicinity import Searching
 from gdlab.verbs.sweep import Sweep
 from gdlab.verbs.tune import Tuning
 from gdlab.verbs.tune.space import is_ready, search_space
@@ -46,9 +47,12 @@ def labelled(optimizers: Any) -> dict[str, Any]:
 
 def _settled(optimizer: Any) -> Any:
     """An instance in place of a class or factory that has nothing to tune."""
-    if is_ready(optimizer) or (space := search_space(optimizer, {}, steps=1)).ranges:
+    if is_ready(optimizer):
         return optimizer
-    return space.template
+    space = search_space(optimizer, {}, steps=1)
+    finds_its_steps = isinstance(space.template, Searching)
+    needs_tuning = any(axis.is_given or not finds_its_steps for axis in space.ranges)
+    return optimizer if needs_tuning else space.template
 
 
 def _example(optimizer: Any) -> Optimizer:

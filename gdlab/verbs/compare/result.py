@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gdlab.execute import Status
+from gdlab.optimizers import Newton
 from gdlab.summary import Summary, count, number
 from gdlab.verbs import naming
 from gdlab.verbs.compare import curves, evidence, table
@@ -288,6 +289,8 @@ class Comparison(Result):
             notes.append(
                 "Curves, and steps to the target, go by a running mean of batches' losses."
             )
+        if any(isinstance(runs.optimizer, Newton) for runs in self.sweeps.values()):
+            notes.append("A Hessian counts as one gradient for each parameter.")
         if self._units == 1:
             why = "With one seed" if self._is_random else "Nothing is random here, so"
             notes.append(f"{why} the result is for this start alone, and has no interval.")
