@@ -143,9 +143,11 @@ class Comparison(Result):
         shown["seconds"] = [float(number(seconds, 2)) for seconds in rows.seconds]
         if rows.diverged.any():
             shown["diverged"] = _shown("diverged", rows.diverged, 0)
+        is_loose = self._mostly_ran_out[rows.index] & (rows.status == Status.CONVERGED)
+        endings = zip(rows.status.mask(is_loose, "converged loosely"), rows.steps, strict=True)
         settings = rows[["optimizer", "setting"]].assign(
             tuning=[count(runs, "run") if runs else "as given" for runs in rows.tuning_runs],
-            ended=[f"{row.status} at step {row.steps:,}" for row in rows.itertuples()],
+            ended=[f"{status} at step {steps:,}" for status, steps in endings],
         )
         budget = (
             f"{job.settings.epochs:g} epochs" if job.settings.epochs else count(job.budget, "step")
@@ -240,10 +242,14 @@ class Comparison(Result):
     def _ran_out(self) -> np.ndarray:
         return np.array([ran_out(runs.outcome) for runs in self.sweeps.values()])
 
+    @property
+    def _mostly_ran_out(self) -> np.ndarray:
+        return self._ran_out.mean(axis=1) >= 0.5
+
     def _deciding_text(self, places: pd.Index, digits: int) -> list[str]:
         """A run that the budget cut short would have needed more gradients than it had."""
         texts = _shown(str(self.decided_by), self._deciding_values().loc[places], digits)
-        is_short = (self._ran_out.mean(axis=1) >= 0.5) & (self.decided_by == "evaluations")
+        is_short = self._mostly_ran_out & (self.decided_by == "evaluations")
         pairs = zip(texts, is_short[places], strict=True)
         return [f"over {text}" if short and text != "-" else text for text, short in pairs]
 
