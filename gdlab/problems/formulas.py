@@ -100,6 +100,9 @@ def start_values(start: Any, names: list[str]) -> np.ndarray:
         if missing := [name for name in names if name not in start]:
             raise InputError(f"The start has no value for {', '.join(missing)}.")
         start = [start[name] for name in names]
+        for name, value in zip(names, start, strict=True):
+            if isinstance(value, float) and not np.isfinite(value):
+                raise InputError(f"The start of {name} is {value}, which is not finite.")
     values = numbers(start, "The start")
     if np.ndim(start) == 0:
         return np.repeat(values, len(names))
