@@ -1,5 +1,6 @@
 """Advice that one would follow, at a cost that goes by the work and not by the rows."""
 
+import dataclasses
 import itertools
 
 import jax.numpy as jnp
@@ -13,7 +14,10 @@ from gdlab.core.arrays import count_rows
 from gdlab.verbs import clock, effort, sampling
 from gdlab.verbs.compare import race as racing
 from gdlab.verbs.fit import table_problem
+from gdlab.verbs.scores import Scores
 from gdlab.verbs.tune.courses import DECAYS, Learned, Shape
+from gdlab.verbs.tune.ledger import Ledger
+from gdlab.verbs.tune.space import search_space
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(400, 3))
@@ -217,6 +221,22 @@ def test_a_budget_that_cannot_fit_is_cut_for_all_alike(monkeypatch):
     how = {"steps": 2_000_000_000, "batch_size": 4, "seconds": 1}
     race = gd.compare(LINE, [gd.SGD(0.01), gd.SGD(1e-3)], **how)
     assert race.table.steps.nunique() == 1 and race.table.steps[0] < how["steps"]
+    assert race.curves.step.nunique() > 50
+
+
+def test_a_race_says_whose_tuning_was_cut_short(costly, ticking):
+    race = gd.compare(LINE, [gd.SGD, gd.Adam(0.1)], seconds=5, **NOISY)
+    assert "Time ran out in tuning SGD," in repr(race)
+
+
+def test_a_fluke_among_poor_neighbours_does_not_win():
+    tried = {0.01: 0.11, 0.02: 0.1, 0.025: 0.102, 0.08: 0.2, 0.085: 0.088, 0.09: 0.17, 0.1: np.inf}
+    job = execute.Job(LINE, gd.SGD(list(tried)), execute.Settings(**NOISY), seeds=[0])
+    losses = np.array([*tried.values()])[:, None]
+    scores = dataclasses.replace(Scores.of(execute.run(job), 7), score=losses, loss=losses)
+    points = np.log10([*tried])[:, None]
+    ledger = Ledger(search_space(gd.SGD, {}, 320), job, points, scores, np.ones(7), {})
+    assert 10 ** points[ledger.best, 0] < 0.03
 
 
 @pytest.mark.parametrize("seconds", [0, -1, "3", np.nan, True])
@@ -285,7 +305,8 @@ def test_under_noise_the_schedule_holds_on_fresh_seeds():
     shapes = optax.linear_schedule(1, 0, 300), optax.warmup_cosine_decay_schedule(0, 1, 30, 300)
     rivals = [fresh(gd.Adam(np.geomspace(0.02, 0.3, 8), lr_scale=shape)) for shape in shapes]
     assert fresh(tuning.best.optimizer) < 1.1 * min(rivals)
-    assert len(tuning.schedules) == 6 and tuning.schedules.score.idxmin() == 0
+    assert len(tuning.schedules) >= 6 and tuning.schedules.score.idxmin() == 0
+    assert "constant" in tuning.schedules.schedule.tolist()
 
 
 @pytest.mark.parametrize(

@@ -72,6 +72,9 @@ class Job:
             if snapshot is not None:
                 snapshot.is_sealed = True
 
+    def cut_to(self, steps: int) -> "Job":
+        return self.with_settings(steps=steps) if steps < self.budget else self
+
     def with_settings(self, **changes: Any) -> "Job":
         return dataclasses.replace(self, settings=self.settings.replace(**changes))
 

@@ -40,7 +40,8 @@ def _schedule(tuning: Tuning, ax: Axes, label: str | None) -> Axes:
         lines.append(Curve(steps[[0, -1]], np.full(2, rate), "the best constant rate", dashed=True))
     is_log = bool(rates.max() > 5 * np.median(rates) and rates.min() > 0)
     title = f"{tuning.problem.name}: the tuned schedule"
-    return curves.by_step(ax, lines, title, "learning rate", log=is_log)
+    rate = "factor on the updates" if "lr_factor" in tuning.table else "learning rate"
+    return curves.by_step(ax, lines, title, rate, log=is_log)
 
 
 def _tuned(tuning: Tuning) -> list[str]:

@@ -3,7 +3,7 @@
 import contextlib
 import contextvars
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from numbers import Real
 from time import perf_counter as now
 
@@ -51,14 +51,14 @@ class Clock:
         with _stopped_after(self.left, counts_compiling=True):
             return execute.run(job, history=history)
 
-    def run_what_fits(self, job: Job, history: bool = False) -> Outcome:
-        """For a first answer, which there must be: its runs are shortened if time is lacking."""
+    def run_what_fits(self, run_for: Callable[[int], Outcome], steps: int) -> Outcome:
+        """For a first answer, which there must be: it gets fewer steps if time is lacking."""
         try:
             with _stopped_after(max(self.left / 2, LEAST_PATIENCE), counts_compiling=False):
-                return execute.run(job, history=history)
+                return run_for(steps)
         except OutOfTimeError as late:
             steps = max(1, int(late.result.steps.mean() / 2))
-        return execute.run(job.with_settings(steps=steps), history=history)
+        return run_for(steps)
 
 
 @contextlib.contextmanager

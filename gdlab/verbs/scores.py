@@ -156,7 +156,7 @@ def sampling_error(job: Job, score: np.ndarray, first_loss: np.ndarray) -> np.nd
 
 def name_of(problem: Problem) -> str:
     """Short enough for a verdict of one line, which a formula may not be."""
-    name = problem.name
+    name = "your loss" if problem.name == "loss" else problem.name
     return name if len(name) <= LONGEST_NAME else name[: LONGEST_NAME - 3] + "..."
 
 

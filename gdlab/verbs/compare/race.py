@@ -1,6 +1,7 @@
 """The race itself: tune those that need it, and take the final runs."""
 
 import dataclasses
+import functools
 import itertools
 import math
 from contextlib import AbstractContextManager
@@ -51,9 +52,8 @@ class Race:
         for _, group in itertools.groupby(labels, self._company):
             first, *others = group
             with self._part(labels.index(first), ", ".join([first, *others]), 1 + len(others)):
-                self._run_finals(
-                    {label: self._final_job(label, None) for label in [first, *others]}
-                )
+                jobs = {label: self._tuned_job(label, None) for label in [first, *others]}
+                self._run_finals({label: self._recorded(job) for label, job in jobs.items()})
 
     def _company(self, label: str) -> object:
         """Costly runs that need no tuning go together, so that few seeds leave no core idle."""
@@ -84,17 +84,16 @@ class Race:
         for place, label in enumerate(self._lineup):
             seconds = tuning_clock.share(1 / max(waiting - len(self.tunings), 1)).seconds
             with execute.progress.part(0, TUNING_SHARE), self._part(place, label):
-                jobs[label] = self._final_job(label, seconds)
+                jobs[label] = self._tuned_job(label, seconds)
         pilots, pilot_clock = {}, clock.share(PILOT_SHARE if len(self.seeds) > 1 else 1)
         with execute.progress.part(TUNING_SHARE, TUNING_SHARE, "first runs"):
             for place, (label, job) in enumerate(jobs.items()):
-                first = dataclasses.replace(job, seeds=self.seeds[:1])
                 own = pilot_clock.share(1 / (count - place))
-                pilots[label] = own.run_what_fits(first, _logs(first))
+                pilots[label] = own.run_what_fits(functools.partial(self._pilot, job), job.budget)
             share = min(pilots[k].job.budget / max(job.budget, 1) for k, job in jobs.items())
             for label, pilot in pilots.items():  # A race is fair only at one length.
                 if (steps := math.ceil(round(share * jobs[label].budget, 6))) < pilot.job.budget:
-                    pilot = execute.run(pilot.job.with_settings(steps=steps), history=_logs(job))
+                    pilot = self._pilot(jobs[label], steps)
                 self.entrants.append(self._entrant(label, pilot))
         each = sum(pilot.seconds for pilot in pilots.values())
         seeds = self.seeds[: max(0, int(clock.left / max(1.5 * each, 1e-9)))]
@@ -104,13 +103,18 @@ class Race:
             entrants = []
             for place, (label, job) in enumerate(jobs.items()):
                 with execute.progress.part(TUNING_SHARE, 1), self._part(place, label):
-                    outcome = clock.run(dataclasses.replace(job, seeds=seeds), _logs(job))
+                    final = self._recorded(dataclasses.replace(job, seeds=seeds))
+                    outcome = clock.run(final, _logs(final))
                 entrants.append(self._entrant(label, outcome))
             self.entrants = entrants
         except OutOfTimeError:
             pass
 
-    def _final_job(self, label: str, seconds: float | None) -> Job:
+    def _pilot(self, job: Job, steps: int) -> Outcome:
+        job = self._recorded(dataclasses.replace(job, seeds=self.seeds[:1]).cut_to(steps))
+        return execute.run(job, history=_logs(job))
+
+    def _tuned_job(self, label: str, seconds: float | None) -> Job:
         optimizer, job = self._lineup[label]
         if not is_ready(optimizer):
             unseen = (seed for seed in itertools.count() if seed not in self.seeds)
@@ -124,12 +128,16 @@ class Race:
                     self.tunings[label] = so_far
                 raise
             self.tunings[label], optimizer = tuning, tuning.least_bad.optimizer
+        return Job(job.problem, as_optimizer(optimizer), job.settings, job.starts, self.seeds)
+
+    def _recorded(self, job: Job) -> Job:
+        """With the records that its curve needs."""
         settings = job.settings.replace(record_every=_record_every(job, len(self.seeds)))
         if settings.patience:  # The points of a curve must not set the pace of validation.
             settings = settings.replace(validate_every=steps_between_looks(job))
         elif Validator.is_needed(job, has_records=True) and not settings.validate_every:
             settings = settings.replace(validate_every=max(job.budget, 1))
-        return Job(job.problem, as_optimizer(optimizer), settings, job.starts, self.seeds)
+        return dataclasses.replace(job, settings=settings)
 
     def _entrant(self, label: str, outcome: Outcome) -> Entrant:
         if outcome.records and not outcome.job.settings.asks_for_records:

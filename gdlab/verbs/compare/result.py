@@ -96,8 +96,10 @@ class Comparison(Result):
             why = f": these runs cannot tell them apart by {heading}" if others else ""
             return f"{who} on {name_of(self.problem)}{why}."
         rows = self._standings()
-        ours, theirs = self._deciding_text(rows.index[[0, len(self.winners)]], 3)
-        rival = self._name(rows.optimizer.iloc[len(self.winners)])
+        tied = len(self.winners)
+        *ends, theirs = self._deciding_text(rows.index[[0, tied - 1, tied]], 3)
+        ours = " to ".join(dict.fromkeys(ends))
+        rival = self._name(rows.optimizer.iloc[tied])
         against = f", against {theirs} for {rival}" if theirs != "-" else ""
         return f"{who} on {name_of(self.problem)}, with {feat}: {ours}{against}."
 
@@ -149,6 +151,10 @@ class Comparison(Result):
             tuning=[count(runs, "run") if runs else "as given" for runs in rows.tuning_runs],
             ended=[f"{status} at step {steps:,}" for status, steps in endings],
         )
+        tunings = [self._entrants[place].tuning for place in rows.index]
+        courses = [getattr(tuning, "schedules", None) for tuning in tunings]
+        if any(tried is not None for tried in courses):
+            settings["schedule"] = ["-" if each is None else each.schedule[0] for each in courses]
         budget = (
             f"{job.settings.epochs:g} epochs" if job.settings.epochs else count(job.budget, "step")
         )
@@ -286,6 +292,8 @@ class Comparison(Result):
         notes = [] if self._finished else ["The race was interrupted before all had run."]
         if self._is_late:
             notes.append("There was time only for the budget above, which is less than was asked.")
+        if hurried := [self._name(label) for label, each in self.tunings.items() if each.is_late]:
+            notes.append(f"Time ran out in tuning {', '.join(hurried)}, so the order may change.")
         if self._refusal == NO_MINIMUM:
             return [
                 *notes,

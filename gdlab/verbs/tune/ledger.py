@@ -28,6 +28,7 @@ WORST_FIRST = ("diverged", "cycling", "stalled", "unfinished", "stopped", "conve
 LUCK_OF_ONE_SEED = 0.01  # The share of a score, or of its fall, that one seed cannot vouch for.
 CLEAR_OF_SLOWEST = 0.6  # Decades above the lowest of many equally good rates.
 LEADERS_FOR_NOISE = 5
+NEIGHBOURHOOD = 0.2  # Decades.
 # The top score of many flatters itself. These are no flukes, so they may trail by so many errors.
 TRUST_IN_ARRIVAL, TRUST_IN_DEFAULTS = 3, 2
 
@@ -67,13 +68,28 @@ class Ledger:
         return measure_of(self.job.problem, self.job.settings)
 
     @functools.cached_property
+    def pooled(self) -> Scores:
+        """Where runs are random, a setting is worth what it and its neighbours scored.
+
+        Near the edge of stability scores scatter widely, and the lowest of them is a fluke.
+        """
+        scores = self.scores
+        if not is_random(self.job):
+            return scores
+        weights = np.maximum(0, 1 - self.space.distances(self.points) / NEIGHBOURHOOD)[..., None]
+        own = np.where(scores.diverged, 0, scores.score)[:, None]
+        # A neighbour that blew up counts as having got nowhere.
+        worst = np.maximum(own, np.where(np.isfinite(scores.first_loss), scores.first_loss, 0))
+        shift = (weights * (np.minimum(scores.score, worst) - own)).sum(axis=1) / weights.sum(1)
+        return dataclasses.replace(scores, score=scores.score + np.where(scores.arrived, 0, shift))
+
+    @functools.cached_property
     def level(self) -> np.ndarray:
-        return mean(self.scores.levelled(self.job.dtype, self.job.settings.tol))
+        return mean(self.pooled.levelled(self.job.dtype, self.job.settings.tol))
 
     @functools.cached_property
     def steps(self) -> np.ndarray:
-        """The mean steps to arrive. A run that never does counts one more than the budget."""
-        return np.where(self.scores.arrived, self.scores.steps, self.job.budget + 1).mean(axis=1)
+        return _steps_to_arrive(self.scores, self.job)
 
     @property
     def shown_scores(self) -> np.ndarray:
@@ -84,14 +100,7 @@ class Ledger:
 
     @functools.cached_property
     def order(self) -> np.ndarray:
-        """The settings' indices, by their scores alone. Of equals, the first tried leads."""
-        scores = self.scores
-        keys = [self.level, self.steps]
-        if self.measure == "steps":
-            keys = [(~scores.arrived).sum(axis=1), self.steps, self.level]
-        # Once the loss is flat to rounding, the gradient still tells which run is nearer.
-        nearness = mean(np.where(scores.diverged, -scores.steps, scores.grad_norm))
-        return np.lexsort([nearness, *keys[::-1], scores.diverged.sum(axis=1)])
+        return best_first(self.pooled, self.job)
 
     @functools.cached_property
     def error(self) -> float:
@@ -237,3 +246,19 @@ class Ledger:
         }
         columns = with_metrics(columns, self.metrics)
         return pd.DataFrame({name: values[self.ranking] for name, values in columns.items()})
+
+
+def best_first(scores: Scores, job: Job) -> np.ndarray:
+    """The settings' indices, by their scores alone. Of equals, the first tried leads."""
+    level, steps = mean(scores.levelled(job.dtype, job.settings.tol)), _steps_to_arrive(scores, job)
+    keys = (
+        [(~scores.arrived).sum(axis=1), steps, level] if job.settings.has_goal else [level, steps]
+    )
+    # Once the loss is flat to rounding, the gradient still tells which run is nearer.
+    nearness = mean(np.where(scores.diverged, -scores.steps, scores.grad_norm))
+    return np.lexsort([nearness, *keys[::-1], scores.diverged.sum(axis=1)])
+
+
+def _steps_to_arrive(scores: Scores, job: Job) -> np.ndarray:
+    """The mean. A run that never arrives counts one more than the budget."""
+    return np.where(scores.arrived, scores.steps, job.budget + 1).mean(axis=1)

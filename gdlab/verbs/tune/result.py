@@ -10,7 +10,7 @@ from gdlab.summary import Summary, count, number
 from gdlab.verbs import naming
 from gdlab.verbs.result import Result
 from gdlab.verbs.run import Run
-from gdlab.verbs.scores import falls_for_ever, mean, name_of
+from gdlab.verbs.scores import falls_for_ever, is_random, mean, name_of
 from gdlab.verbs.tune.courses import Learned, Shape
 from gdlab.verbs.tune.scheduling import leader
 from gdlab.verbs.tune.search import FULL, SCOUTING, SHORT, Search
@@ -37,8 +37,8 @@ class Tuning(Result):
         self._ledger = ledger = search.ledger
         self._optimizer = search.space.optimizer(ledger.points[ledger.best])
         self._is_scheduled = isinstance(search.course, Shape | Learned)
-        is_late = any(each.is_late for each in searches)
-        self._cut = "It was interrupted" if is_interrupted else "Time ran out" * is_late
+        self.is_late = any(each.is_late for each in searches)
+        self._cut = "It was interrupted" if is_interrupted else "Time ran out" * self.is_late
         self.problem, self.measure = search.job.problem, ledger.measure
         self.runs = sum(each.runs for each in searches)
         self._scores = ["score"] * (self.measure != "steps")  # The columns that are losses.
@@ -71,7 +71,7 @@ class Tuning(Result):
 
     @property
     def optax(self) -> str | None:
-        """The schedule that was found, as Python to give Optax for its `learning_rate`."""
+        """The schedule found, as Python: Optax's `learning_rate`, or a `chain` with it added."""
         if self.refusal or self.schedules is None:
             return None
         name = self._optimizer.rate_name
@@ -151,8 +151,9 @@ class Tuning(Result):
             )
         if search.rows:
             facts["rows"] = search.rows
+        seeds = " on one seed" * (is_random(search.job) and len(search.job.seeds) == 1)
         facts["search"] = (
-            f"{count(self.runs, 'run')} in {count(len(self.progress), 'round')}, "
+            f"{count(self.runs, 'run')} in {count(len(self.progress), 'round')}{seeds}, "
             f"{self._ledger.job.dtype}, for the least {MEASURES[self.measure]}"
         )
         named = {"score": MEASURES[self.measure]}
@@ -160,7 +161,8 @@ class Tuning(Result):
         shown = shown.drop(columns=["runs", "round", *["score"] * (self.measure == "loss")])
         tables = {"Leading settings": shown} if search.space.ranges or not self.optax else {}
         if self.schedules is not None:
-            tables = {"Schedules, each at its best rate": self.schedules} | tables
+            courses = self.schedules.rename(columns={"lr": self._optimizer.rate_name})
+            tables = {"Schedules, each at its best rate": courses} | tables
         tables = {caption: table.rename(columns=named) for caption, table in tables.items()}
         notes = self._notes() + ([f"For Optax: {self.optax}"] if self.optax else [])
         return naming.told(Summary(self.message, facts, tables, notes), search.job)
@@ -209,10 +211,9 @@ class Tuning(Result):
             )
         elif self._cut:
             notes.append(f"{self._cut}, so this is the best setting so far.")
-        if not self._search.is_short and ledger.level[ledger.best] > ledger.level[ledger.order[0]]:
-            score = ledger.shown_scores[ledger.order[0]] * (
-                self.problem.sign if self._scores else 1
-            )
+        unpooled = mean(ledger.scores.levelled(ledger.job.dtype, ledger.job.settings.tol))
+        if self._scores and not self._search.is_short and unpooled[ledger.best] > unpooled.min():
+            score = self.problem.sign * ledger.shown_scores.min()
             notes.append(
                 f"Another setting scored {number(score, 4)}, which "
                 "may be luck. This one is nearer the defaults, or further from the edge."

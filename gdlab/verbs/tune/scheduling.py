@@ -10,6 +10,7 @@ from gdlab.execute.rule import frozen
 from gdlab.verbs.scores import Scores, is_random
 from gdlab.verbs.tune.courses import DECAYS, Learned, Shape
 from gdlab.verbs.tune.learning import learned
+from gdlab.verbs.tune.ledger import best_first
 from gdlab.verbs.tune.search import Search
 from gdlab.verbs.tune.space import Space
 
@@ -39,7 +40,10 @@ def search_courses(plain: Search, searches: list[Search]) -> None:
     bar = iter(np.linspace(FIRST_SHARE, 1, len(WARMUPS) + len(DECAYS) + 3).repeat(2)[1:])
 
     def attempt(course: Shape | Learned) -> None:
-        if any(course == each.course for each in searches) or clock.left <= 0:
+        if any(course == each.course for each in searches):
+            return
+        if clock.left <= 0:
+            first.is_late = True
             return
         ranges = rate if isinstance(course, Shape) else []
         own = Space(frozen(tuned.replace(lr_scale=course)), ranges)
@@ -52,6 +56,7 @@ def search_courses(plain: Search, searches: list[Search]) -> None:
     warmup = getattr(leader(searches).course, "warmup", 0)
     for decay in DECAYS:
         attempt(Shape(job.budget, warmup, decay))
+    attempt(Shape(job.budget, 0, "none"))  # To show what a schedule gains.
     is_open = first.ledger.measure != "steps" and not first.ledger.scores.arrived.any()
     if is_open and not is_random(job):
         with execute.progress.part(next(bar), next(bar)):
@@ -63,6 +68,5 @@ def search_courses(plain: Search, searches: list[Search]) -> None:
 def leader(searches: list[Search]) -> Search:
     """The search whose best setting did best."""
     whole = [search for search in searches if search.has_run_in_full] or searches[:1]
-    rows = [each.ledger.scores.row(each.ledger.best) for each in whole]
-    together = dataclasses.replace(whole[0].ledger, scores=Scores.stacked(rows))
-    return whole[together.order[0]]
+    together = Scores.stacked([each.ledger.pooled.row(each.ledger.best) for each in whole])
+    return whole[best_first(together, whole[0].ledger.job)[0]]

@@ -260,8 +260,12 @@ class Search:
         job, is_full = self._job(points, stage), stage != SHORT
         low, high = (min(n / self.most_rounds, 1) for n in (self._rounds, self._rounds + is_full))
         with execute.progress.part(low, high, f"round {number}"):
-            is_first = not (self.ledgers or self._is_follower)
-            outcome = (self.clock.run_what_fits if is_first else self.clock.run)(job)
+            if self.ledgers or self._is_follower:
+                outcome = self.clock.run(job)
+            else:
+                outcome = self.clock.run_what_fits(
+                    lambda steps: execute.run(job.cut_to(steps), history=False), job.budget
+                )
         scores, earlier = Scores.of(outcome, len(points)), self.ledgers.get(stage)
         rounds = np.full(len(points), number)
         metrics = metrics_of(outcome, len(points)) if is_full else {}

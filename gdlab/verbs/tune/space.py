@@ -77,6 +77,11 @@ class Space:
         values = self.settings(point[None])
         return self.template.replace(**{name: value.item() for name, value in values.items()})
 
+    def distances(self, points: np.ndarray) -> np.ndarray:
+        """Between each two points, in decades. The whole of a linear range counts as one."""
+        units = [np.ptp(axis.usual) if axis.scale == "linear" else 1 for axis in self.ranges]
+        return np.linalg.norm((points[:, None] - points) / units, axis=2)
+
     def oddness(self, points: np.ndarray) -> np.ndarray:
         """How far each point is from the defaults, in usual ranges. A rate has no default."""
         widths = np.array([np.ptp(axis.coordinate(axis.usual)) for axis in self.ranges])
