@@ -92,7 +92,8 @@ def _evaluate(_: None, objective: Objective, inputs: jax.Array) -> jax.Array:
     loss_and_gradient = jax.value_and_grad(objective)
 
     def one(pair: jax.Array) -> jax.Array:
-        x, direction = pair
+        # Or XLA merges these slices with those of the leaves, and then compiles each leaf's apart.
+        x, direction = jax.lax.optimization_barrier(tuple(pair))
         if objective.loss.function.with_gradient:  # The user's rules may have no forward mode.
             loss, gradient = loss_and_gradient(x)
             product = hessian_product(objective, x)(direction)

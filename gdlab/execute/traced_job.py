@@ -71,8 +71,9 @@ class TracedProblem:
         if not self.is_packed:
             return params
         leaves = self.layout.split(params[0])
-        # Fused into one loop, the gradients of many leaves compile and run slowly.
-        return jax.lax.optimization_barrier(leaves) if len(leaves) >= tiles.MANY_LEAVES else leaves
+        # Fused into one loop, the gradients of many arrays compile and run slowly.
+        is_many = sum(leaf.ndim > 0 for leaf in leaves) >= tiles.MANY_LEAVES
+        return jax.lax.optimization_barrier(leaves) if is_many else leaves
 
 
 class TracedJob:

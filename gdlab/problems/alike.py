@@ -13,6 +13,7 @@ import numpy as np
 
 from gdlab.problems.arithmetic import Call, Chain, Node, Number, Variable, evaluate
 
+IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 FEWEST_ALIKE = 12  # Fewer compile quickly as they are, and run faster.
 
 
@@ -26,7 +27,7 @@ class Vectorised:
         self._tree = self._grouped(tree)
 
     def __call__(self, x: jax.Array) -> Any:
-        variables = {name: x[place] for name, place in self._places.items()}
+        variables = {name: x.at[place].get(**IN_BOUNDS) for name, place in self._places.items()}
         numbers = {name: values.astype(x.dtype) for name, values in self._numbers.items()}
         return evaluate(self._tree, variables | numbers)
 

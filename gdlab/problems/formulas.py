@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from gdlab.compiling import jit_unoptimised
@@ -48,15 +47,18 @@ def formula(text: str, x0: Any = None, *, maximize: bool = False) -> Formula:
     names, name = expression.variables, _shortened(expression.text)
     if not names:
         raise InputError(f"The formula '{expression.text}' has no variable to optimise.")
-    function = Vectorised(expression.tree, names)
+    # In the order of a dict's leaves, the compiler sees that stacking them gives the vector back.
+    order = sorted(names) if is_named else names
+    function = Vectorised(expression.tree, order)
     start, note = _picked_start(function, names) if x0 is None else (start_values(x0, names), "")
 
     def loss(x: Any) -> Any:
-        return function(jnp.stack([x[name] for name in names]) if is_named else jnp.atleast_1d(x))
+        parts = [x[name] for name in order] if is_named else [x]
+        return function(jax.lax.concatenate([jax.lax.reshape(p, [np.size(p)]) for p in parts], 0))
 
     if is_named:
         by_name = dict(zip(names, start, strict=True))
-        problem = Formula(loss, by_name, name=name, names=sorted(names))
+        problem = Formula(loss, by_name, name=name, names=order)
     else:
         problem = Formula(loss, start if len(names) > 1 else start[0], name=name, names=names)
     problem.expression, problem._picked = expression, (problem.x0, note)
