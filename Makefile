@@ -12,11 +12,8 @@ endif
 
 GDLAB := $(PYTHON) -m gdlab
 EXPERIMENTS := $(basename $(notdir $(wildcard experiments/[a-z]*.py)))
-# Each "name>=version" in pyproject.toml, as 'name==version'.
-LOWEST = $(shell grep -oE '"[][a-z0-9_-]+>=[0-9.]+"' pyproject.toml | sed "s/>=/==/; s/\"/'/g" | sort -u)
-NEWEST := --upgrade --upgrade-strategy eager
 
-.PHONY: demo test test-lowest test-newest test-install lint experiments bench clean
+.PHONY: demo test test-install lint experiments bench clean
 
 demo: $(PRODUCT)
 	@mkdir -p results
@@ -25,14 +22,6 @@ demo: $(PRODUCT)
 
 test: $(TOOLS)
 	$(PYTHON) -m pytest --numprocesses auto --maxprocesses 4 $(TEST)
-
-# The two ends of what pyproject.toml allows. PYENV_VERSION matters only where pyenv holds the Pythons.
-test-lowest:
-	PYENV_VERSION=3.11 $(MAKE) test VENV=.venv-lowest BASE=python3.11 VERSIONS="$(LOWEST)"
-
-test-newest:
-	rm -f .venv-newest/.tools
-	PYENV_VERSION=3.13 $(MAKE) test VENV=.venv-newest BASE=python3.13 VERSIONS="$(NEWEST)"
 
 test-install:
 	bash .ci/install
@@ -52,10 +41,10 @@ bench: $(TOOLS)
 	$(PYTHON) -m experiments.bench $(BENCH)
 
 clean:
-	rm -rf .venv .venv-lowest .venv-newest results
+	rm -rf .venv results
 
 $(VENV)/pyvenv.cfg:
-	@$(BASE) -c "import sys; sys.version_info >= (3, 11) or sys.exit('gdlab needs Python 3.11 or later')"
+	@$(BASE) -c "import sys; sys.version_info >= (3, 15) or sys.exit('gdlab needs Python 3.15 or later')"
 	$(BASE) -m venv $(VENV) || { rm -rf $(VENV); exit 1; }
 
 $(VENV)/.product: pyproject.toml | $(VENV)/pyvenv.cfg
@@ -63,5 +52,5 @@ $(VENV)/.product: pyproject.toml | $(VENV)/pyvenv.cfg
 	@touch $@
 
 $(VENV)/.tools: pyproject.toml | $(VENV)/pyvenv.cfg
-	$(INSTALL) --editable '.[dev]' $(VERSIONS)
+	$(INSTALL) --editable '.[dev]'
 	@touch $@ $(VENV)/.product

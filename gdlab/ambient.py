@@ -20,7 +20,7 @@ class Ambient(NamedTuple):
     mesh: Any = None
 
     @classmethod
-    def current(cls) -> "Ambient":
+    def current(cls) -> Ambient:
         values = tuple(getattr(jax.config, f"jax_{name}") for name in NUMERICAL)
         try:
             return cls(values, jax.sharding.get_mesh() if has_mesh() else None)

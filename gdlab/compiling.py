@@ -40,10 +40,10 @@ class Style(enum.Enum):
     # for one function instead, as XLA makes unasked for the very smallest loops.
     WHOLE = _WIDE | {_LIBRARY_CALLS: ""}
     # For code that takes far longer to optimise than to run.
-    HASTY = USUAL | _UNOPTIMISED | {"xla_cpu_use_fusion_emitters": False}
+    HASTY = USUAL | _UNOPTIMISED
 
     @classmethod
-    def for_loss(cls, operations: int) -> "Style":
+    def for_loss(cls, operations: int) -> Style:
         return cls.DEEP if operations >= DEEP_FROM else cls.USUAL
 
 

@@ -93,7 +93,9 @@ def _aligned(rows: list[list[str]], to_right: list[bool]) -> list[str]:
         gap = " " * (width - _width(text))
         return gap + text if right else text + gap
 
-    return [("  " + "  ".join(map(padded, row, widths, to_right))).rstrip() for row in rows]
+    return [
+        ("  " + "  ".join(map(padded, row, widths, to_right, strict=True))).rstrip() for row in rows
+    ]
 
 
 def _width(text: str) -> int:
@@ -106,7 +108,7 @@ def _html_table(caption: str, table: pd.DataFrame) -> str:
     (header, *rows), numeric = _cells(table, MOST_ROWS_IN_HTML)
 
     def row(tag: str, texts: list[str]) -> str:
-        return _tag("tr", "".join(map(_html_cell, [tag] * len(texts), texts, numeric)))
+        return _tag("tr", "".join(map(_html_cell, [tag] * len(texts), texts, numeric, strict=True)))
 
     title = _tag("caption", _escaped(caption), 'style="text-align:left"') if caption else ""
     body = "".join(row("td", texts) for texts in rows)

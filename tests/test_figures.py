@@ -479,4 +479,4 @@ def test_lettering_stays_in_the_figure_and_ticks_stand_apart(size, kind):
         assert figure.bbox.padded(1).count_contains(text.get_window_extent().corners()) == 4
     if kind == "path":
         boxes = [label.get_window_extent() for label in ax.get_xticklabels()]
-        assert len(boxes) > 1 and not any(map(Bbox.overlaps, boxes, boxes[1:]))
+        assert len(boxes) > 1 and not any(map(Bbox.overlaps, boxes, boxes[1:], strict=False))

@@ -3,6 +3,7 @@
 import copy
 import functools
 import pickle
+import runpy
 import subprocess
 import sys
 import threading
@@ -17,6 +18,7 @@ import pandas as pd
 import pytest
 
 import gdlab as gd
+from gdlab.tracing.pickling import dumps
 from gdlab.verbs.calls import script
 
 PENALTY = 0.0
@@ -84,6 +86,31 @@ def test_edited_rows_and_starts_change_no_earlier_result(held_as):
     x0 += 7
     np.testing.assert_allclose(runs.best.path[[0, -1]], [[0, 0], [1, 2]], atol=1e-9)
     np.testing.assert_allclose(runs[0].resume(3000).x, [1, 2], atol=1e-9)
+
+
+def test_a_loss_may_import_lazily_and_name_types_that_are_not_there(tmp_path, monkeypatch):
+    (tmp_path / "lazy_rows.py").write_text("import numpy as np\nTARGET = np.array([1.0, 2.0])")
+    (tmp_path / "lazy_loss.py").write_text(
+        "lazy from lazy_rows import TARGET\n"
+        "def error(w): return w - TARGET\n"
+        "def loss(w: OnlyForMypy) -> Scalar: return (error(w) ** 2).sum()"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    written = runpy.run_path(tmp_path / "lazy_loss.py")
+    assert list(pickle.loads(dumps(written["error"]))(0)) == [-1, -2]
+    run = gd.minimize(gd.Problem(written["loss"], [0, 0]), gd.SGD(0.1), steps=5)
+    sys.modules["lazy_rows"].TARGET *= 100
+    np.testing.assert_allclose(run.resume(200).x, [1, 2], atol=1e-6)
+
+
+def test_a_frozendict_serves_where_a_dict_does():
+    start, bounds = frozendict(a=0, b=[1, 1]), frozendict(a=0.5)
+    problem = gd.Problem(
+        lambda p: (p["a"] - 1) ** 2 + p["b"] @ p["b"], start, bounds=(None, bounds)
+    )
+    assert gd.minimize(problem).x["a"] == pytest.approx(0.5)
+    fit = gd.fit(frozendict(x=[1, 2, 3, 4], y=[3, 5, 7, 9]), "y")
+    assert fit.coefficients["x"] == pytest.approx(2)
 
 
 def test_a_new_experiment_on_a_loss_that_has_changed_is_refused():

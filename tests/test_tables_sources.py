@@ -1,9 +1,7 @@
 """Separators, quotes, workbooks, packed files and other libraries' tables."""
 
-import bz2
-import gzip
-import lzma
 import os
+from compression import bz2, gzip, lzma, zstd
 from pathlib import Path
 
 import openpyxl
@@ -117,7 +115,9 @@ def test_a_format_far_away_does_no_harm(tmp_path):
     assert read_table(path).frame.to_dict("list") == COLUMNS
 
 
-@pytest.mark.parametrize(("suffix", "packer"), [("gz", gzip), ("bz2", bz2), ("xz", lzma)])
+@pytest.mark.parametrize(
+    ("suffix", "packer"), [("gz", gzip), ("bz2", bz2), ("xz", lzma), ("zst", zstd)]
+)
 def test_packed_files(tmp_path, suffix, packer):
     (path := tmp_path / f"a.csv.{suffix}").write_bytes(packer.compress(TEXT))
     assert read_table(path).frame.to_dict("list") == COLUMNS

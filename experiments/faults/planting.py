@@ -68,10 +68,10 @@ class Setup:
         optimizer = self.optimizer or gd.AdamW(self.lr)
         return gd.minimize(self.problem(), optimizer, steps=self.steps, batch_size=self.batch_size)
 
-    def but(self, **changes: Any) -> "Setup":
+    def but(self, **changes: Any) -> Setup:
         return dataclasses.replace(self, **changes)
 
-    def with_array(self, index: int, array: np.ndarray) -> "Setup":
+    def with_array(self, index: int, array: np.ndarray) -> Setup:
         return self.but(data=(*self.data[:index], array, *self.data[index + 1 :]))
 
 

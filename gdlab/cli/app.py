@@ -26,6 +26,7 @@ from gdlab.cli.options import (
     TableOptions,
 )
 from gdlab.errors import InputError
+lazy from gdlab.cli import predict, verbs
 
 BAD_INPUT = 2
 INTERRUPTED = 130
@@ -93,8 +94,6 @@ def _entry(verb: str, groups: Sequence[type]) -> Callable[..., None]:
 
     def entry(**options: Any) -> None:
         try:
-            from gdlab.cli import predict, verbs
-
             if verb == "predict":
                 status = predict.perform(Prediction(**options))
             elif verb == "check":

@@ -21,13 +21,12 @@ def keep_compiled_programs() -> None:
     if is_own:
         try:
             own = _private(platformdirs.user_cache_path("gdlab", appauthor=False))
-        except (OSError, RuntimeError):  # Without a cache, every command compiles afresh.
+        except OSError, RuntimeError:  # Without a cache, every command compiles afresh.
             return
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(own)
         os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(MOST_BYTES))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES", "0")
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # JAX 0.10.0 logs a false alarm at each hit.
     folder = Path(os.environ["JAX_COMPILATION_CACHE_DIR"])
     warnings.filterwarnings("always", TROUBLE.pattern)
     warnings.showwarning = functools.partial(_repair, folder, is_own, warnings.showwarning)

@@ -6,6 +6,7 @@ from typing import Annotated
 import gdlab as gd
 from gdlab.cli import terminal
 from gdlab.cli.options import Command, Text, option
+lazy from gdlab.cli import homework, keywords, serialize, sources
 
 FOUND_A_FAULT = 1
 
@@ -21,8 +22,6 @@ class Checking:
 
 
 def perform(command: Command) -> int:
-    from gdlab.cli import homework, keywords, serialize, sources  # `--help` loads no JAX.
-
     with terminal.working():
         found = homework.checks(command)
     if found:

@@ -11,6 +11,7 @@ from gdlab.cli.points import condition
 from gdlab.errors import InputError
 from gdlab.execute import Settings
 from gdlab.problems import Problem
+lazy from gdlab.tables import read_table
 
 
 def of(command: Command, problem: Callable[[], Problem]) -> dict[str, Any]:
@@ -43,8 +44,6 @@ def budget(command: Command) -> int:
 
 def _row_indices(path: str) -> np.ndarray:
     """A line a step. An empty line is no step."""
-    from gdlab.tables import read_table
-
     cells = read_table(path, header=0).frame.replace("", None).dropna(how="all")
     try:
         rows = cells.to_numpy(float, na_value=np.nan)

@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+lazy import optax
 
 from gdlab.cli import keywords, scripts, values
 from gdlab.cli.options import Command, Method, flag, names_in
 from gdlab.errors import InputError, unknown_name
+from gdlab.introspection import signature
 from gdlab.optimizers import (
     SGD,
     Adagrad,
@@ -30,6 +32,7 @@ from gdlab.optimizers import (
 )
 from gdlab.optimizers.schedules import Decay, product
 from gdlab.optimizers.wrapped import is_transformation
+lazy from gdlab.diagnosis import warmup
 
 # In the order in which settings imply one: --lr alone means SGD, and with --beta, momentum.
 HAND_WRITTEN: dict[str, type[Optimizer]] = {
@@ -65,7 +68,7 @@ class Choice:
         if self.is_class:
             own = (f for f in dataclasses.fields(self.rule) if f.name not in MODIFIERS)
             return {field.name: field.default is dataclasses.MISSING for field in own}
-        parameters = inspect.signature(self.rule).parameters.items()
+        parameters = signature(self.rule).parameters.items()
         return {"lr" if k == "learning_rate" else k: p.default is p.empty for k, p in parameters}
 
     def takes(self, setting: str) -> bool:
@@ -186,8 +189,6 @@ def _rate_scale(command: Command) -> Callable[[Any], Any] | None:
         decay = Decay(method.schedule.casefold(), keywords.budget(command))
     if not method.warmup:
         return decay
-    from gdlab.diagnosis import warmup
-
     rise = warmup(method.warmup)
     return product(rise, decay) if decay else rise
 
@@ -226,15 +227,13 @@ def _named(spec: str) -> Choice:
 
 def _from_optax(name: str) -> Any:
     """One of Optax's optimizers: the functions, there and in its contrib, that take a rate."""
-    import optax
-
     factories = {
         key: value
         for module in (optax.contrib, optax)
         for key, value in vars(module).items()
         if inspect.isfunction(value)
         and not key.startswith(("_", "scale_by"))
-        and "learning_rate" in inspect.signature(value).parameters
+        and "learning_rate" in signature(value).parameters
     }
     key = name.removeprefix("optax.")
     if key not in factories:

@@ -4,7 +4,7 @@ import dataclasses
 import shlex
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Self
 
 import typer
 
@@ -17,7 +17,6 @@ def option(panel: str, metavar: str, text: str, *names: str) -> Any:
 
 Text = str | None
 Texts = list[str] | None
-Group = TypeVar("Group")
 
 
 @dataclass(frozen=True)
@@ -249,7 +248,7 @@ class Command:
         }
         return cls(verb, chosen | {"source": options["source"].strip()})
 
-    def __getitem__(self, group: type[Group]) -> Group:
+    def __getitem__[Group](self, group: type[Group]) -> Group:
         return group(**self.given(group))
 
     def given(self, group: type) -> dict[str, Any]:

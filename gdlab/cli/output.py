@@ -16,6 +16,8 @@ from gdlab.errors import InputError
 from gdlab.summary import Summary
 from gdlab.tables import TABLE_SUFFIXES, check_output, write_table
 from gdlab.verbs.result import PAGE_SUFFIXES, PLOT_SUFFIXES, Result
+lazy from gdlab import saving
+lazy from gdlab.views.look import Look
 
 SUFFIXES = {"out": TABLE_SUFFIXES, "plot": PLOT_SUFFIXES, "report": PAGE_SUFFIXES}
 INPUTS = ("source", "predict", "batches")
@@ -38,15 +40,11 @@ def check_paths(command: Command) -> None:
     if figure := _figure(command):
         if not output.plot:
             raise InputError(f"{flag(next(iter(figure)))} is for --plot, which is missing.")
-        from gdlab.views.look import Look
-
         Look(**{name: value for name, value in figure.items() if name != "kind"})
     for name, suffixes in SUFFIXES.items():
         if (path := getattr(output, name)) is not None:
             check_output(path, inputs=_inputs(command), suffixes=suffixes)
     if (path := command[Saving].save) is not None:
-        from gdlab import saving
-
         saving.check_output(path, _inputs(command))
 
 

@@ -11,8 +11,11 @@ from gdlab.cli import scripts, values
 from gdlab.cli.options import Command, Source, TableOptions, flag
 from gdlab.cli.points import first_point, points
 from gdlab.errors import InputError, unknown_name
+from gdlab.introspection import signature
 from gdlab.problems import SALES_TABLE, Problem, formula
 from gdlab.problems.builtin import BUILT_IN, REVENUE
+lazy from gdlab.tables import read_table
+lazy from gdlab.verbs.fit import table_problem
 
 _FILE_NAME = re.compile(r".*\.(csv|tsv|txt|dat|data|xls\w?|ods|parquet|pq)", re.IGNORECASE)
 _WORD = re.compile(r"[^\W\d]{3,}")
@@ -86,8 +89,6 @@ def check_file(path: str) -> None:
 
 
 def _table_problem(command: Command) -> Problem:
-    from gdlab.verbs.fit import table_problem
-
     start = first_point(command[Source].start)
     named: dict[str, Any] = {"start": start} if isinstance(start, dict) else {}
     return table_problem(**table_arguments(command), **named, seed=command.options.get("seed", 0))
@@ -111,8 +112,6 @@ def _named_problem(command: Command) -> Problem:
 
 
 def _needs_target(command: Command) -> InputError:
-    from gdlab.tables import read_table
-
     given = command.given(TableOptions)
     reading = {name: given[name] for name in given.keys() & {"sep", "sheet", "header"}}
     columns = list(read_table(command[Source].source, **reading).columns)
@@ -121,7 +120,7 @@ def _needs_target(command: Command) -> InputError:
 
 
 def _built_in(name: str, settings: dict[str, str]) -> Problem:
-    known = inspect.signature(BUILT_IN[name]).parameters
+    known = signature(BUILT_IN[name]).parameters
     for setting in settings.keys() - known.keys():
         if not known:
             raise InputError(f"The problem {name} has no settings.")
@@ -149,4 +148,4 @@ def _from_script(source: str, start: Any) -> Problem:
 
 
 def _takes_nothing(function: Any) -> bool:
-    return all(p.default is not p.empty for p in inspect.signature(function).parameters.values())
+    return all(p.default is not p.empty for p in signature(function).parameters.values())

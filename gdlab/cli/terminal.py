@@ -5,6 +5,9 @@ import os
 import sys
 from collections.abc import Iterator
 
+lazy from gdlab.summary import printable
+lazy from gdlab.verbs import waiting
+
 
 def say(text: str) -> None:
     try:
@@ -21,14 +24,10 @@ def note(text: str) -> None:
 @contextlib.contextmanager
 def working() -> Iterator[None]:
     """Show a bar if the block takes long, and keep whatever it prints off standard output."""
-    from gdlab.verbs import waiting
-
     with contextlib.redirect_stdout(sys.stderr), waiting.shown(even_if_silent=True):
         yield
 
 
 def _harmless(text: str) -> str:
     """A control character in a cell must not steer the terminal."""
-    from gdlab.summary import printable  # It brings pandas, which --help does without.
-
     return "\n".join(map(printable, text.split("\n")))

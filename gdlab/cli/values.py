@@ -119,4 +119,4 @@ def _range(text: str, option: str) -> np.ndarray:
     if kind == "log" and min(first, last) <= 0:
         raise InputError(f"The range {text} needs ends above 0. Use lin: to include 0.")
     check_size(count, option)
-    return (np.geomspace if kind == "log" else np.linspace)(first, last, count)
+    return np.geomspace(first, last, count) if kind == "log" else np.linspace(first, last, count)

@@ -23,7 +23,7 @@ class Bounds(NamedTuple):
     high: Any
 
     @classmethod
-    def of(cls, given: Any, layout: Layout) -> "Bounds":
+    def of(cls, given: Any, layout: Layout) -> Bounds:
         if not (isinstance(given, tuple | list) and len(given) == 2):
             raise InputError("`bounds` is a pair (low, high), each a number, None or like x0.")
         if any(dtype.kind == "c" for dtype in layout.dtypes):
@@ -50,7 +50,9 @@ class Bounds(NamedTuple):
 
     def _by_leaf(self, function: Any, params: Tree, *more: list[Any]) -> Tree:
         leaves, structure = jax.tree.flatten(params)
-        return jax.tree.unflatten(structure, map(function, leaves, self.low, self.high, *more))
+        return jax.tree.unflatten(
+            structure, map(function, leaves, self.low, self.high, *more, strict=True)
+        )
 
 
 def by_label(
@@ -86,8 +88,13 @@ def _coordinates(bound: Any, layout: Layout, open_end: float) -> np.ndarray:
         return node is None or np.isscalar(node) or hasattr(node, "dtype") or is_list
 
     def spread(value: Any, params: Any) -> Any:
-        if isinstance(value, dict) and isinstance(params, dict) and value.keys() <= params.keys():
-            return {name: spread(value.get(name), params[name]) for name in params}
+        is_by_name = isinstance(value, Mapping) and isinstance(params, dict | frozendict)
+        if is_by_name and value.keys() <= params.keys():
+            return jax.tree.map_with_path(
+                lambda path, child: spread(value.get(path[0].key), child),
+                params,
+                is_leaf=lambda node: node is not params,
+            )
         if isinstance(params, np.ndarray | np.generic) and is_numbers(value):
             numbers = np.array(value, object)
             numbers[np.equal(numbers, None)] = open_end  # type: ignore[call-overload]

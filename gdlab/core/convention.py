@@ -14,6 +14,7 @@ from gdlab.core.arrays import Rows
 from gdlab.core.layout import Layout
 from gdlab.core.model_state import HOW_TO_CARRY, StateLayout
 from gdlab.errors import InputError
+from gdlab.introspection import signature
 from gdlab.optimizers.vectors import Tree
 from gdlab.tracing import Traced, untraceable
 
@@ -43,7 +44,7 @@ class Convention:
     ) -> None:
         """The loss takes the parameters, this many arrays of rows, and always these keywords."""
         try:
-            parameters = list(inspect.signature(loss).parameters.values())
+            parameters = list(signature(loss).parameters.values())
         except ValueError:  # A compiled function may have no signature.
             parameters = []
         defaults = {

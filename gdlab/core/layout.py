@@ -37,7 +37,10 @@ class Layout:
             leaves[i].dtype if _is_array(leaves[i], jnp.inexact) else self.dtype
             for i in self.moving
         ]
-        self.offsets = [0, *itertools.accumulate(map(numbers_in, self.shapes, self.dtypes))]
+        self.offsets = [
+            0,
+            *itertools.accumulate(map(numbers_in, self.shapes, self.dtypes, strict=True)),
+        ]
         self.size = self.offsets[-1]
         # A module's code may need JAX's arrays, where NumPy's serve any plain container.
         self.is_module = any(
@@ -101,7 +104,7 @@ class Layout:
         parameters = nnx.split(parameters)[0] if nnx.holds_modules(parameters) else parameters
         leaves, treedef = jax.tree.flatten(_with_arrays(parameters, np.dtype(float)))
         if len(leaves) == len(self.fixed):
-            if self.treedef != treedef and isinstance(parameters, dict):
+            if self.treedef != treedef and isinstance(parameters, dict | frozendict):
                 raise InputError(f"A start must have the entries {', '.join(self.paths)}.")
             leaves = [leaves[i] for i in self.moving]
         if not all(_is_number(leaf) or _is_array(leaf, jnp.number) for leaf in leaves):
@@ -140,7 +143,7 @@ class Layout:
         return points
 
     def leaf_shapes(self) -> list[jax.ShapeDtypeStruct]:
-        return list(map(jax.ShapeDtypeStruct, self.shapes, self.dtypes))
+        return list(map(jax.ShapeDtypeStruct, self.shapes, self.dtypes, strict=True))
 
     def label(self, position: int) -> str:
         """The name of one coordinate, such as `layers/0/bias[3]`."""
@@ -176,7 +179,7 @@ def _with_arrays(tree: Any, dtype: np.dtype) -> Any:
             return np.array(tree, np.promote_types(dtype, "F") if np.iscomplexobj(tree) else dtype)
         except ValueError:
             return [_with_arrays(item, dtype) for item in tree]
-    if isinstance(tree, dict | list | tuple):
+    if isinstance(tree, dict | frozendict | list | tuple):
         children = functools.partial(_with_arrays, dtype=dtype)
         return jax.tree.map(children, tree, is_leaf=lambda node: node is not tree)
     return tree

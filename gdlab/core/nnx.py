@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+lazy from flax import nnx
 
 from gdlab.errors import InputError
 from gdlab.optimizers.vectors import Tree
@@ -16,8 +17,6 @@ def holds_modules(tree: Any) -> bool:
 
 def split(modules: Any) -> tuple[Tree, Tree]:
     """The `Param`s, and all the other variables, as nested dicts of arrays."""
-    from flax import nnx
-
     _, params, rest = _split(modules)
     return nnx.to_pure_dict(params), nnx.to_pure_dict(rest)
 
@@ -26,8 +25,6 @@ class Graph:
     """What is left of a module, or of a tuple or dict of them, once `split` has its arrays."""
 
     def __init__(self, modules: Any) -> None:
-        from flax import nnx
-
         if not all(map(_is_module, _nodes(modules))):
             raise InputError("Beside an NNX module, a start holds nothing else. Use an nnx.Param.")
         given, params, rest = _split(modules)
@@ -41,8 +38,6 @@ class Graph:
 
     def merge(self, params: Tree, state: Tree, train: bool = True) -> Any:
         """New modules with these arrays. They train in the modes that they came in."""
-        from flax import nnx
-
         with jax.enable_x64(True):  # NNX updates its variables as JAX's arrays, never NumPy's.
             parts = zip(self._structures, jax.tree.map(jnp.asarray, (params, state)), strict=True)
         graph = self._given if train else self._scoring
@@ -50,15 +45,11 @@ class Graph:
 
     def state_of(self, modules: Any) -> list[Any]:
         """The state's arrays, without any variable that a call has added, as `sow` does."""
-        from flax import nnx
-
         variables = dict(nnx.to_flat_state(nnx.state(modules)))
         return jax.tree.leaves([variables[path] for path in self._state_paths])
 
 
 def _split(modules: Any) -> Any:
-    from flax import nnx
-
     return nnx.split(modules, nnx.Param, ...)
 
 

@@ -36,7 +36,7 @@ class Objective:
     size: int = dataclasses.field(metadata={"static": True})
 
     @classmethod
-    def of(cls, problem: Problem, rows: Rows, batch_size: int | None = None) -> "Objective":
+    def of(cls, problem: Problem, rows: Rows, batch_size: int | None = None) -> Objective:
         """A user's loss is taken in batches of the run's size, since its rows may interact."""
         layout, count = problem.layout, count_rows(rows)
         with precision(layout.dtype):
@@ -68,13 +68,13 @@ class Objective:
             return self.loss.metrics(params, self.rows)
         return _mean(TracedLoss.metrics, _as_is, params, self)
 
-    def with_state(self, model_state: list[Any]) -> "Objective":
+    def with_state(self, model_state: list[Any]) -> Objective:
         def changed(loss: Any) -> Any:
             return loss and dataclasses.replace(loss, model_state=model_state)
 
         return dataclasses.replace(self, loss=changed(self.loss), last_loss=changed(self.last_loss))
 
-    def sample(self, count: int) -> "Objective":
+    def sample(self, count: int) -> Objective:
         """On a fixed choice of about this many rows, in whole batches; itself if it has few more.
 
         It needs no new trace, so rows that are taken as one batch cannot be sampled.

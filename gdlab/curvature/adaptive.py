@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+lazy import optax
 
 from gdlab.core.arrays import precision
 from gdlab.curvature.rates import edge
@@ -51,8 +52,6 @@ def _adam(squares: np.ndarray, steps: int, settings: dict[str, Any]) -> Precondi
 
 def _from_optax(optimizer: FromOptax, state: Any, steps: int) -> Preconditioner | None:
     """Many rules keep Adam's or RMSProp's state, so trial steps must show which rule it is."""
-    import optax
-
     found = optax_states.parts(state, optax.ScaleByAdamState, optax.ScaleByRmsState)
     if len(found) != 1 or "own" in state or optax_states.parts(state, optax.MaskedNode):
         return None

@@ -63,7 +63,7 @@ def _error(probe: Probe, point: Points) -> float:
     if not (noise <= np.minimum(most_noise, MOST_BEND * np.abs(moves[0]) * root)).all():
         raise Undecided(Shape.UNKNOWN)
     slopes = gradient / scale
-    step = -solve(slopes, 2 * length(noise) + 64 * eps * length(slopes)) / scale
+    step = -solve(slopes, float(2 * length(noise) + 64 * eps * length(slopes))) / scale
     # The solver stops at the noise of the whole, which may hide one small parameter's error.
     alone = np.maximum(np.abs(slopes) - 16 * np.maximum(noise, eps * np.abs(x) * root), 0) / scale
     blur = NOISE_MARGIN * length(noise) / scale

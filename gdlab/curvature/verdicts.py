@@ -24,15 +24,15 @@ class Verdicts(NamedTuple):
     shape: np.ndarray
 
     @classmethod
-    def unknown(cls, count: int) -> "Verdicts":
+    def unknown(cls, count: int) -> Verdicts:
         return cls(np.full(count, np.inf), np.full(count, Shape.UNKNOWN, np.int8))
 
     @classmethod
-    def by_error(cls, error: np.ndarray, accept: float) -> "Verdicts":
+    def by_error(cls, error: np.ndarray, accept: float) -> Verdicts:
         shape = np.where(error <= accept, np.int8(Shape.MINIMUM), np.int8(Shape.SLOPE))
         return cls(np.where(np.isnan(error), np.inf, error), shape)
 
-    def put(self, where: np.ndarray | slice, others: "Verdicts") -> None:
+    def put(self, where: np.ndarray | slice, others: Verdicts) -> None:
         self.error[where], self.shape[where] = others
 
     def refuse(self, where: np.ndarray, shape: Shape) -> None:

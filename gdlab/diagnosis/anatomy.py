@@ -27,7 +27,7 @@ class Node:
     operation: str  # JAX's primitive, or "leaf", "data" or "constant".
     shape: tuple[int, ...]  # Of one pass.
     dtype: Any
-    inputs: list["Node"] = dataclasses.field(default_factory=list)
+    inputs: list[Node] = dataclasses.field(default_factory=list)
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
     place: str = ""  # Such as "model.py:12".
     inside: frozenset[str] = frozenset()  # With the operations of a function that stays closed.
@@ -35,7 +35,7 @@ class Node:
     leaves: frozenset[int] = frozenset()  # The trained leaves that it depends on.
     arrays: frozenset[int] = frozenset()  # And the arrays of the data.
     has_gradient: bool = False
-    users: list["Node"] = dataclasses.field(default_factory=list)
+    users: list[Node] = dataclasses.field(default_factory=list)
 
     @property
     def at(self) -> str:

@@ -37,7 +37,7 @@ class Origin:
     anatomy: Anatomy
 
     @classmethod
-    def of(cls, subject: "Subject", x: np.ndarray, step: int) -> "Origin | None":
+    def of(cls, subject: Subject, x: np.ndarray, step: int) -> Origin | None:
         rows = subject.batch(step)
         if not (recorder := subject.recorder_for(rows)):
             return None
@@ -91,7 +91,7 @@ class Breakdown:
         return text + "."
 
 
-def at_the_start(subject: "Subject", steps: int) -> Breakdown | None:
+def at_the_start(subject: Subject, steps: int) -> Breakdown | None:
     """The first of a run's batches on which the start's loss, or its gradient, is not finite."""
     for step in range(steps):
         taken = take_step(subject.job, subject.x0, None, step)
@@ -101,7 +101,7 @@ def at_the_start(subject: "Subject", steps: int) -> Breakdown | None:
     return None
 
 
-def locate(subject: "Subject", trials: Trials) -> Breakdown | None:
+def locate(subject: Subject, trials: Trials) -> Breakdown | None:
     """None if the run is finite to its end."""
     outcome, step = trials.original.outcome, trials.original.steps
     has_diverged = trials.original.status == execute.Status.DIVERGED
@@ -135,7 +135,7 @@ def _replay(trials: Trials, steps: int, after: execute.Outcome | None = None) ->
     return trials.execute(trials.job.with_settings(steps=steps, early_stop=False), after)
 
 
-def _broken_state(subject: "Subject", state: Any) -> np.ndarray | None:
+def _broken_state(subject: Subject, state: Any) -> np.ndarray | None:
     """A vector like x, not finite where the state is not; None if all of it is finite.
 
     Only what is kept for each parameter counts, since a line search holds infinities by design.
@@ -146,7 +146,7 @@ def _broken_state(subject: "Subject", state: Any) -> np.ndarray | None:
     return next((vector for vector in vectors if not np.isfinite(vector).all()), None)
 
 
-def _state_breakdown(subject: "Subject", trials: Trials) -> Breakdown:
+def _state_breakdown(subject: Subject, trials: Trials) -> Breakdown:
     """A run can go on with an infinite state, so bisect. That costs as much as one replay."""
     sound, low, high, state = None, 0, trials.original.steps, None
     while state is None or high - low > 1:
@@ -159,7 +159,7 @@ def _state_breakdown(subject: "Subject", trials: Trials) -> Breakdown:
     return Breakdown(high, "optimizer state", _leaves(subject, _broken_state(subject, state)))
 
 
-def _leaves(subject: "Subject", vector: np.ndarray | None, first: Any = ()) -> list[str]:
+def _leaves(subject: Subject, vector: np.ndarray | None, first: Any = ()) -> list[str]:
     """The leaves in which the vector is not finite, with those in `first` ahead of the rest."""
     layout = subject.problem.layout
     if vector is None:
@@ -171,7 +171,7 @@ def _leaves(subject: "Subject", vector: np.ndarray | None, first: Any = ()) -> l
 
 
 def _inside_loss(
-    subject: "Subject", x: np.ndarray, step: int, taken: Step, is_telling: bool
+    subject: Subject, x: np.ndarray, step: int, taken: Step, is_telling: bool
 ) -> Breakdown:
     paths, origin = subject.problem.layout.paths, None
     if is_telling:

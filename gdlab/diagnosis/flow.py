@@ -54,7 +54,7 @@ def _has_a_way(anatomy: Anatomy, leaf: int) -> bool:
 
 
 def _normalises_one_output(node: Node) -> bool:
-    """A softmax shows as its sum of exponentials or, on newer JAX, as one operation."""
+    """A softmax shows as its sum of exponentials, or as one operation."""
     if node.operation == "reduce_sum" and "exp" in node.inputs[0].inside:
         return bool(np.prod(node.shape) == np.prod(node.inputs[0].shape))
     return {"exp", "reduce_sum"} <= node.inside and node.shape[-1:] == (1,)

@@ -2,11 +2,9 @@
 
 import enum
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from gdlab.diagnosis.finding import Finding
-
-Function = TypeVar("Function", bound=Callable[[Any], Finding | None])
 
 
 class Stage(enum.IntEnum):
@@ -47,7 +45,7 @@ class Probe(NamedTuple):
 PROBES: list[Probe] = []
 
 
-def probe(
+def probe[Function: Callable[[Any], Finding | None]](
     stage: Stage,
     clears: str = "",
     when: Callable[[Any], object] = lambda _: True,

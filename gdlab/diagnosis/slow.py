@@ -66,7 +66,7 @@ def by_theory(case: Case) -> Finding | None:
     def needed(lr: float, bottom: float = bottom) -> float:
         return max(1.0, float(curvature.steps_needed(method, bottom, top, lr, case.beta, ACCURACY)))
 
-    best = min(edge * np.geomspace(1e-3, 0.9, 60), key=needed)
+    best = float(min(edge * np.geomspace(1e-3, 0.9, 60), key=needed))
     best = min(best, 2 / (top + bottom)) if method == "descent" else best
     gain, condition = needed(case.lr) / needed(best), spectrum.condition_number
     is_ill = condition >= ILL_CONDITIONED and needed(best) > 2 * needed(best, top)

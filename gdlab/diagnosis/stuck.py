@@ -46,8 +46,8 @@ def wrong_gradient(case: Case) -> Finding | None:
         return None
     steps = DIFFERENCE_STEPS * (np.linalg.norm(case.x0) or 1)
     moves = steps[:, None] * gradient / length
-    slopes = [case.loss_at(case.x0 + move) - case.loss_at(case.x0 - move) for move in moves]
-    slopes = np.array(slopes) / (2 * steps)
+    rises = [case.loss_at(case.x0 + move) - case.loss_at(case.x0 - move) for move in moves]
+    slopes = np.array(rises) / (2 * steps)
     # Rounding and kinks give slopes that change with the step; a true slope does not.
     is_steady = np.isclose(slopes[:-1], slopes[1:], rtol=0.01, atol=0) & (slopes[1:] < 0)
     if is_steady.sum() < 2 or np.isclose(slopes, length, rtol=0.5, atol=0).any():

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -26,8 +26,6 @@ ROWS_SURVEYED, BATCHES_TRIED = 4096, 32
 WAKING_STEPS, WAKING_SIZE = 3, 0.05
 HARD_PUSH = 30  # Its exponential is still a float32.
 
-Evidence = TypeVar("Evidence")
-
 
 class Subject:
     """A problem at its start, with the batches that a run would take."""
@@ -41,7 +39,7 @@ class Subject:
         self.array_names = array_names(self.problem.data)
         self._notes: dict[Hashable, Any] = {}
 
-    def note(self, key: Hashable, gather: Callable[[], Evidence]) -> Evidence:
+    def note[Evidence](self, key: Hashable, gather: Callable[[], Evidence]) -> Evidence:
         """Evidence that several probes share is gathered once."""
         if key not in self._notes:
             self._notes[key] = gather()

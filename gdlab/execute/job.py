@@ -72,10 +72,10 @@ class Job:
             if snapshot is not None:
                 snapshot.is_sealed = True
 
-    def cut_to(self, steps: int) -> "Job":
+    def cut_to(self, steps: int) -> Job:
         return self.with_settings(steps=steps) if steps < self.budget else self
 
-    def with_settings(self, **changes: Any) -> "Job":
+    def with_settings(self, **changes: Any) -> Job:
         return dataclasses.replace(self, settings=self.settings.replace(**changes))
 
     def __getstate__(self) -> dict[str, Any]:
@@ -121,7 +121,7 @@ class Job:
     def values(self, name: str, runs: Any) -> Any:
         return self.axes[name][self.positions(name, runs)]
 
-    def single(self, run: int) -> "Job":
+    def single(self, run: int) -> Job:
         """The job of one run alone."""
         if not self.axes:
             return self
@@ -136,7 +136,7 @@ class Job:
             start_states=self.start_states and [self.start_states[start]],
         )
 
-    def parts(self) -> Iterator[tuple["Job", np.ndarray]]:
+    def parts(self) -> Iterator[tuple[Job, np.ndarray]]:
         """The job, split along the axes that need code of their own, with each part's runs."""
         optimizer, runs = self.optimizer, np.arange(self.size)
         fixed = [name for name in optimizer.axes if not optimizer.is_number(name)]

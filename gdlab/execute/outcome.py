@@ -64,7 +64,7 @@ class Outcome:
     seconds: float = 0  # Spent stepping, summed over threads, without compilation.
 
     @classmethod
-    def before_start(cls, job: Job) -> "Outcome":
+    def before_start(cls, job: Job) -> Outcome:
         size = job.size
         codes = np.full(size, Status.UNFINISHED.code, np.int8)
         counts, numbers = np.zeros((3, size), int), np.full((4, size), np.nan)
@@ -152,7 +152,7 @@ class Outcome:
         points = np.concatenate([records.arrays["path"][0, before], self.x])
         return np.append(records.path_steps[before], end), points
 
-    def single(self, run: int) -> "Outcome":
+    def single(self, run: int) -> Outcome:
         def own(arrays: Any) -> Any:
             return jax.tree.map(lambda array: array[[run]], arrays)
 

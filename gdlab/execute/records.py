@@ -26,7 +26,7 @@ class Unasked(enum.IntEnum):
     PATH = 2  # The same, with the parameters.
 
     @classmethod
-    def of_lone_run(cls, job: Job) -> "Unasked":
+    def of_lone_run(cls, job: Job) -> Unasked:
         """A large path would slow a quick run, which can be taken again if its path is wanted."""
         size, rows = job.problem.layout.size, max(1, job.problem.rows)
         steps = min(job.budget, ALL_STEPS_UP_TO)
@@ -48,7 +48,7 @@ class Records:
     metric_names: list[str]
 
     @classmethod
-    def blank(cls, job: Job, runs: int, unasked: Unasked, first_step: int = 0) -> "Records | None":
+    def blank(cls, job: Job, runs: int, unasked: Unasked, first_step: int = 0) -> Records | None:
         if not (unasked or job.settings.asks_for_records):
             return None
         steps, path_steps = (s[s >= first_step] for s in _recorded_steps(job, unasked))
@@ -121,11 +121,11 @@ class Records:
         for run in np.flatnonzero(has_failed):
             self.loss[run, self.steps > ends[run]] = np.nan
 
-    def take(self, runs: Any) -> "Records":
+    def take(self, runs: Any) -> Records:
         arrays = {name: array[runs] for name, array in self.arrays.items()}
         return dataclasses.replace(self, arrays=arrays)
 
-    def put(self, runs: np.ndarray, part: "Records") -> None:
+    def put(self, runs: np.ndarray, part: Records) -> None:
         """Fill these runs from their own records. With larger batches, an epoch has fewer steps."""
         for name, array in part.arrays.items():
             own_steps = self.path_steps[: array.shape[1]]
@@ -134,7 +134,7 @@ class Records:
             elif name in self.arrays:
                 self.arrays[name][runs, : array.shape[1]] = array
 
-    def followed_by(self, later: "Records", step: int, point_bytes: int) -> "Records":
+    def followed_by(self, later: Records, step: int, point_bytes: int) -> Records:
         """A lone run's records up to this step, then those of its continuation."""
         arrays, steps = {}, {}
         for name in later.arrays.keys() & self.arrays.keys():
@@ -193,7 +193,7 @@ def _bounded_steps(budget: int) -> np.ndarray:
     """Every step at first, then ever fewer."""
     parts = [np.arange(min(budget, ALL_STEPS_UP_TO) + 1)]
     stride = 8
-    while (last := parts[-1][-1]) + stride <= budget:
+    while (last := int(parts[-1][-1])) + stride <= budget:
         end = min(budget, last + stride * STEPS_KEPT_PER_DOUBLING)
         parts.append(np.arange(last + stride, end + 1, stride))
         stride *= 2

@@ -48,7 +48,7 @@ class TracedOptimizer:
         )
         return self.next_point(self.values, *arguments)
 
-    def with_values(self, values: dict[str, Any]) -> "TracedOptimizer":
+    def with_values(self, values: dict[str, Any]) -> TracedOptimizer:
         return dataclasses.replace(self, values=self.values | values)
 
     @property

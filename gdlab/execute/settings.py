@@ -62,7 +62,7 @@ class Settings:
     executor: Any = None
 
     @classmethod
-    def of(cls, keywords: Mapping[str, Any]) -> "Settings":
+    def of(cls, keywords: Mapping[str, Any]) -> Settings:
         names = [field.name for field in dataclasses.fields(cls)]
         for name in keywords.keys() - names:
             raise unknown_keyword(name, names)
@@ -125,7 +125,7 @@ class Settings:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"executor": None}
 
-    def replace(self, **changes: Any) -> "Settings":
+    def replace(self, **changes: Any) -> Settings:
         """A copy with these changes. A new budget replaces the old one, in either unit."""
         is_new_budget = changes.get("steps") is not None or changes.get("epochs") is not None
         cleared = {"steps": None, "epochs": None} if is_new_budget else {}

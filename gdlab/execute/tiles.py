@@ -57,7 +57,7 @@ class Tiling(NamedTuple):
     branches: bool
 
     @classmethod
-    def of(cls, runs: int, cost: Cost, device: Any, most: int) -> "Tiling":
+    def of(cls, runs: int, cost: Cost, device: Any, most: int) -> Tiling:
         """For a share of this many runs, with at most `most` side by side."""
         group = min(RUNS_IN_GROUP, most) if _goes_in_groups(device, cost) else 0
         limit = (
@@ -88,8 +88,8 @@ def workers() -> list[Any]:
     devices = ambient.devices()
     if not is_cpu(devices[0]):
         return devices
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return [devices[i % len(devices)] for i in range(max(cores or 1, len(devices)))]
+    cores = os.process_cpu_count() or 1
+    return [devices[i % len(devices)] for i in range(max(cores, len(devices)))]
 
 
 def packs(layout: Layout) -> bool:

@@ -23,7 +23,7 @@ class Tolerances(NamedTuple):
     slow: float  # A relative move this small may be as near as a run gets.
 
     @classmethod
-    def of(cls, job: Job) -> "Tolerances":
+    def of(cls, job: Job) -> Tolerances:
         bits, given = max(32, job.problem.layout.bits[0]), job.settings.tol
         eps, tol = float(np.finfo(f"float{bits}").eps), given or DEFAULT_TOL[bits]
         return cls(eps, tol, given or eps**0.5, max(tol, eps ** (2 / 3)))

@@ -207,7 +207,7 @@ class Optimizer:
         leaves, (forms, structure) = jax.tree.leaves(state), jax.tree.flatten(like)
         if len(leaves) != len(forms):
             raise InputError(f"{self.name}: init and update must give states of one structure.")
-        return jax.tree.unflatten(structure, list(map(_formed, leaves, forms)))
+        return jax.tree.unflatten(structure, list(map(_formed, leaves, forms, strict=True)))
 
     def _modifiers(self) -> dict[str, Any]:
         modifiers = {"lr_scale": self.lr_scale, "clip": self.clip}

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+lazy import optax
 
 from gdlab.optimizers.vicinity import Searching, Vicinity, without
 
@@ -64,8 +65,6 @@ class ScaledLBFGS(Searching):
 
 
 def _lbfgs() -> Any:
-    import optax
-
     return optax.scale_by_lbfgs()
 
 

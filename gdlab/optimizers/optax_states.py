@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+lazy import optax
 
 from gdlab.optimizers.vectors import Tree
 
@@ -32,24 +33,18 @@ def replaced(state: Any, kind: type, change: Callable[[Any], Any]) -> Any:
 
 
 def skips_non_finite(state: Any) -> bool:
-    import optax
-
     skips = any(jax.tree.leaves(part.skip_state) for part in parts(state, optax.MultiStepsState))
     return skips or bool(parts(state, optax.ApplyIfFiniteState, optax.ZeroNansState))
 
 
 def pauses(state: Any) -> bool:
     """Whether the scored point may rest for some steps, and then move again."""
-    import optax
-
     kinds = optax.MultiStepsState, optax.ApplyEvery, optax.LookaheadState, optax.contrib.SAMState
     gates = optax.ConditionallyMaskState, optax.ConditionallyTransformState
     return bool(parts(state, *kinds, *gates))
 
 
 def line_search_steps(state: Any) -> Any:
-    import optax
-
     kinds = optax.ScaleByZoomLinesearchState, optax.ScaleByBacktrackingLinesearchState
     found = parts(state, *kinds)
     return found[0].info.num_linesearch_steps if found else None
@@ -57,16 +52,12 @@ def line_search_steps(state: Any) -> Any:
 
 def has_two_points(state: Any) -> bool:
     """Whether it takes its gradients at another point than the one to be scored."""
-    import optax
-
     climbs = any(part.cache is not None for part in parts(state, optax.contrib.SAMState))
     return climbs or bool(parts(state, optax.LookaheadState, optax.contrib.ScheduleFreeState))
 
 
 def scored_point(state: Any, own: Tree) -> Tree:
     """From the parameters that Optax updates, those that its docs say to evaluate."""
-    import optax
-
     if isinstance(own, optax.LookaheadParams):
         return own.slow
     point = own
@@ -80,7 +71,6 @@ def scored_point(state: Any, own: Tree) -> Tree:
 
 def inside(state: Any, own: Tree, low: Tree, high: Tree) -> tuple[Any, Tree]:
     """The state and the parameters, with the sequences that they keep moved within bounds."""
-    import optax
 
     def clipped(tree: Tree) -> Tree:
         return _map_given(lambda x, a, b: jnp.clip(x, a, b).astype(x.dtype), tree, low, high)
@@ -118,6 +108,4 @@ def _filled(masked: Tree, whole: Tree) -> Tree:
 
 
 def _is_masked(node: Any) -> bool:
-    import optax
-
     return isinstance(node, optax.MaskedNode)

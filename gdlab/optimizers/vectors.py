@@ -29,7 +29,7 @@ def to_vector(tree: Tree, dtype: Any = None) -> Any:
 def to_leaves(vector: Any, shapes: Sequence[tuple[int, ...]], dtypes: Sequence[Any]) -> list[Any]:
     """The leaves in a vector. Its leading axes, for runs or steps, are kept."""
     is_jax = isinstance(vector, jax.Array)
-    ends = list(itertools.accumulate(map(numbers_in, shapes, dtypes)))
+    ends = list(itertools.accumulate(map(numbers_in, shapes, dtypes, strict=True)))
     pieces = (jnp if is_jax else np).split(vector, ends[:-1], -1) if ends[1:] else [vector]
     leaves = []
     for piece, shape, dtype in zip(pieces, shapes, dtypes, strict=True):

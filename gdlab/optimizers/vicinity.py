@@ -143,7 +143,7 @@ def hessian_product(loss: Callable[[Array], Array], x: Array) -> Callable[[Array
     def product(direction: Array) -> Array:
         try:
             return jax.vjp(gradient, x)[1](direction)[0]
-        except (TypeError, ValueError, NotImplementedError):
+        except TypeError, ValueError, NotImplementedError:
             return by_differences(direction)
 
     return product

@@ -11,8 +11,10 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 from jax.interpreters.partial_eval import dce_jaxpr
+lazy import optax
 
 from gdlab.errors import InputError, unknown_name
+from gdlab.introspection import signature
 from gdlab.optimizers import optax_states
 from gdlab.optimizers.base import Context, Optimizer, is_axis, number_kind, stand_in, weak
 from gdlab.optimizers.vectors import Tree
@@ -159,8 +161,6 @@ class FromOptax(Optimizer):
 
     def _begin(self, params: Tree) -> Any:
         """Where Optax updates other parameters than those to score, they are the state's `own`."""
-        import optax
-
         transformation, own = self.transformation(), params
         with _quietly():
             inner = transformation.init(params)
@@ -184,8 +184,6 @@ class FromOptax(Optimizer):
         context: Context,
         factor: Any = None,
     ) -> tuple[Tree, Any]:
-        import optax
-
         def loss_and_gradient(point: Tree) -> tuple[jax.Array, Tree]:
             loss, gradient = jax.value_and_grad(context.loss_function)(point)
             return loss, self.clipped(jax.tree.map(jnp.conj, gradient))
@@ -240,7 +238,7 @@ class FromOptax(Optimizer):
         return inspect.isfunction(self.source) and module.startswith("optax.")
 
     def _default(self, name: str) -> Any:
-        parameter = inspect.signature(self.source).parameters.get(name)
+        parameter = signature(self.source).parameters.get(name)
         return parameter and parameter.default
 
     def _can_trace(self, name: str) -> bool:
@@ -298,7 +296,7 @@ def from_optax(source: Any, **keywords: Any) -> FromOptax:
         return FromOptax(source, {"lr_factor": 1.0} | settings, **modifiers)
     if not callable(source):
         raise InputError(f"from_optax takes an Optax factory or optimizer, not {source!r:.60}.")
-    parameters = inspect.signature(source).parameters
+    parameters = signature(source).parameters
     given = {_keyword(source, name) for name in settings}
     if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
         for name in given - parameters.keys():
@@ -321,7 +319,7 @@ def _as_pair(made: Any) -> Any:
 
 def _keyword(factory: Any, name: str) -> str:
     """The factory's own name for a setting."""
-    is_renamed = name == "lr" and "lr" not in inspect.signature(factory).parameters
+    is_renamed = name == "lr" and "lr" not in signature(factory).parameters
     return "learning_rate" if is_renamed else name
 
 

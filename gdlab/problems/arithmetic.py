@@ -52,14 +52,14 @@ class Variable(NamedTuple):
 
 class Call(NamedTuple):
     function: str  # One of FUNCTIONS, "^", "-" for negation, or a vector's "sum" or "prod".
-    arguments: tuple["Node", ...]
+    arguments: tuple[Node, ...]
 
 
 class Chain(NamedTuple):
     """A sum or a product, left to right in one node, so that a long one is not a deep tree."""
 
-    first: "Node"
-    rest: tuple[tuple[str, "Node"], ...]
+    first: Node
+    rest: tuple[tuple[str, Node], ...]
 
 
 Node = Number | Variable | Call | Chain

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from numbers import Integral
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -18,10 +18,8 @@ SALES_TABLE = Path(__file__).with_name("ventas.csv")
 REVENUE = [52, 74, 79, 95, 115, 110, 129, 126, 147, 146, 156, 184]
 BUILT_IN: dict[str, Callable[..., Problem]] = {}
 
-Maker = TypeVar("Maker", bound=Callable[..., Problem])
 
-
-def _built_in(make: Maker) -> Maker:
+def _built_in[Maker: Callable[..., Problem]](make: Maker) -> Maker:
     """List it for the command line, and have its problems know the call that made them."""
 
     @functools.wraps(make)

@@ -1,6 +1,7 @@
 """Direct linear algebra on a table. It tunes descent and checks it, and never gives the answer."""
 
 import numpy as np
+lazy from scipy.optimize import lsq_linear
 
 QR_BLOCK_NUMBERS = 2**16
 LEAST_SHARE = 1e-3  # Of a direction that the rows do not determine, for a column to take part.
@@ -33,8 +34,6 @@ def solve(X: np.ndarray, y: np.ndarray, resolution: float) -> tuple[np.ndarray, 
 
 def solve_within(X: np.ndarray, y: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """The least-squares weights between these bounds. One on a bound has its value exactly."""
-    from scipy.optimize import lsq_linear
-
     weights, free = low.copy(), low < high
     if free.any():
         y, low, high = y - X[:, ~free] @ low[~free], low[free], high[free]

@@ -5,7 +5,6 @@ import itertools
 import pickle
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
-from types import MappingProxyType
 from typing import Any, Self
 
 import jax
@@ -36,7 +35,7 @@ class Model(Problem):
     """
 
     rowwise = owns_data = True
-    loss_keywords = MappingProxyType({"with_metrics": True})
+    loss_keywords = frozendict(with_metrics=True)
 
     def __init__(
         self,

@@ -34,7 +34,7 @@ class Scaling:
     may_shift: bool  # The model has an intercept or biases, which make up for a shift.
 
     @classmethod
-    def learn(cls, X: np.ndarray, scale: bool, intercept: bool, may_shift: bool) -> "Scaling":
+    def learn(cls, X: np.ndarray, scale: bool, intercept: bool, may_shift: bool) -> Scaling:
         centre, spread = np.zeros(X.shape[1]), np.ones(X.shape[1])
         for j in range(X.shape[1] if scale else 0):
             centre[j], spread[j] = moments(X[:, j])

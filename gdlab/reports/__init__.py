@@ -11,6 +11,7 @@ from gdlab import tables
 from gdlab.reports import catalogue, pictures
 from gdlab.verbs.result import PAGE_SUFFIXES, PLOT_SUFFIXES, PathLike, Result
 from gdlab.views import files
+lazy from gdlab.reports.page import page_of
 
 NOTEBOOK_WIDTH = 640
 
@@ -43,8 +44,6 @@ def main_figure_html(result: Result) -> str:
 
 
 def report(result: Result, path: PathLike, command: str | None, inputs: Iterable[PathLike]) -> Path:
-    from gdlab.reports.page import page_of  # It brings Plotly, which a figure does without.
-
     tables.check_output(path, suffixes=PAGE_SUFFIXES)
     with tables.whole_file(path, inputs=inputs) as draft:
         draft.write_text(page_of(result, command), encoding="utf-8")

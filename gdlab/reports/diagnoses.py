@@ -6,6 +6,7 @@ from gdlab.reports import runs
 from gdlab.verbs import naming
 from gdlab.verbs.run import Diagnosis, Run
 from gdlab.views.files import Draw
+lazy from gdlab.diagnosis.changes import in_words
 
 
 def figures(diagnosis: Diagnosis) -> dict[str, Draw]:
@@ -22,8 +23,6 @@ def figures(diagnosis: Diagnosis) -> dict[str, Draw]:
 
 
 def _change(diagnosis: Diagnosis, fix: Run) -> str:
-    from gdlab.diagnosis.changes import in_words
-
     if repr(fix.optimizer) != repr(diagnosis.run.optimizer):
         return naming.method(fix.job)
     return textwrap.shorten(in_words(diagnosis.changes).partition(" ")[2], 48, placeholder=" ...")

@@ -25,7 +25,7 @@ class Terrain:
     note: str  # Says so, if it does.
 
     @classmethod
-    def of(cls, job: Job) -> "Terrain":
+    def of(cls, job: Job) -> Terrain:
         problem, note = job.problem, ""
         rows = problem.compact(np.inf)
         objective = job.objective if rows is problem.data else Objective.of(problem, rows)

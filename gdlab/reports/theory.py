@@ -20,7 +20,7 @@ class Theory:
     where: str  # Empty for a quadratic, where the predictions hold everywhere.
 
     @classmethod
-    def of(cls, outcome: Outcome) -> "Theory | None":
+    def of(cls, outcome: Outcome) -> Theory | None:
         """From the curvature at the lowest minimum found, else at a known one, else the start."""
         job, method = outcome.job, method_of(outcome.job.optimizer)
         if method is None or job.is_noisy or job.objective.work > MOST_WORK:

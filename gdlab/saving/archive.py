@@ -80,7 +80,7 @@ def checked(path: Path, unless: type[Exception] | tuple[()] = ()) -> Iterator[No
         raise InputError(f"{path} is damaged: {cause[:200].rstrip('.')}.") from error
 
 
-def _result(reader: "_Reader", path: Path) -> Document:
+def _result(reader: _Reader, path: Path) -> Document:
     with checked(path):
         document = json.loads(reader.member(DOCUMENT))
         version = document["format"]

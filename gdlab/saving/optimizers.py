@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
+lazy import optax
 
 from gdlab import optimizers
 from gdlab.errors import InputError
@@ -51,7 +52,7 @@ class SavedOptimizer:
     def __repr__(self) -> str:
         return str(self._description["text"])
 
-    def bind(self, values: dict[str, Any]) -> "SavedOptimizer":
+    def bind(self, values: dict[str, Any]) -> SavedOptimizer:
         """With one value of each swept setting."""
         shown = ", ".join(f"{name}={cell(value)}" for name, value in values.items())
         changes = {"text": f"{self.name}({shown})", "settings": self.hyperparameters | values}
@@ -151,8 +152,6 @@ def _source(optimizer: Optimizer) -> Any:
 def _makers(library: str) -> dict[str, Callable[..., Any]]:
     if library != "optax":
         return {f"gdlab.{name}": getattr(optimizers, name) for name in OWN}
-    import optax
-
     places = [(optax, FROM_OPTAX), (optax.contrib, FROM_CONTRIB)]
     return {
         f"{module.__name__}.{name}": getattr(module, name)

@@ -212,14 +212,14 @@ class SavedSweep(SavedRuns):
     def __len__(self) -> int:
         return len(self.descent["points"])
 
-    def __iter__(self) -> Iterator["SavedRow"]:
+    def __iter__(self) -> Iterator[SavedRow]:
         return (self[index] for index in range(len(self)))
 
-    def __getitem__(self, index: int) -> "SavedRow":
+    def __getitem__(self, index: int) -> SavedRow:
         return SavedRow(self, range(len(self))[operator.index(index)])
 
     @property
-    def best(self) -> "SavedRow":
+    def best(self) -> SavedRow:
         return self[self.best_index]
 
     @functools.cached_property

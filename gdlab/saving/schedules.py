@@ -8,13 +8,16 @@ from typing import Any
 
 import jax
 import numpy as np
+lazy import optax
 
 from gdlab.core.arrays import precision
+from gdlab.introspection import signature
 from gdlab.optimizers.schedules import Decay, product
 from gdlab.saving.archive import FAULTS, Document
 from gdlab.tracing import trace
 from gdlab.verbs.defaults import _decay
 from gdlab.verbs.tune.courses import Learned, Shape
+lazy from gdlab.diagnosis import warmup
 
 Schedule = Callable[[Any], Any]
 
@@ -47,10 +50,6 @@ def rebuilt(description: Any) -> Any:
 @functools.cache
 def _makers() -> dict[str, Callable[..., Schedule]]:
     """The only functions that a file can name as a schedule."""
-    import optax
-
-    from gdlab.diagnosis import warmup
-
     own: dict[str, Any] = {
         "decay": Decay,
         "default_decay": _decay,
@@ -74,7 +73,7 @@ def _read(value: Any) -> Any:
     else:
         name = names[value.__qualname__.partition(".<locals>")[0]]
         held = dict(inspect.getclosurevars(value).nonlocals)
-    taken = [each for each in inspect.signature(_makers()[name]).parameters if each in held]
+    taken = [each for each in signature(_makers()[name]).parameters if each in held]
     return {"schedule": name, "settings": {each: _read(held[each]) for each in taken}}
 
 

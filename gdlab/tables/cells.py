@@ -10,12 +10,7 @@ NO_VALUE = frozenset(
     {"", "?", "-", "--", "–", "—", "na", "n/a", "n.a", "nan", "null", "<na>", "\\n"}
     | {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 )
-# Text with NaN for its gaps. Before pandas 3, "str" would turn a gap into the word "nan".
-TEXT = (
-    pd.StringDtype("pyarrow_numpy")
-    if pd.__version__.startswith("2.2.")
-    else pd.StringDtype("pyarrow", na_value=float("nan"))
-)
+TEXT = pd.StringDtype("pyarrow", na_value=float("nan"))  # Text with NaN for its gaps.
 _INVISIBLE = re.compile("[\0\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 
 

@@ -163,7 +163,7 @@ def _splits_names(lines: list[str], mark: str) -> bool:
 def _is_clean(rows: list[list[str]], marks: set[str]) -> bool:
     """Whether in most rows the other marks are only inside numbers."""
     mixed = pd.Series([cell for row in rows for cell in row if marks & set(cell)], dtype=TEXT)
-    return len(marks) == 1 or 2 * np.isnan(parse_numerals(mixed).with_point).sum() < len(rows)
+    return len(marks) == 1 or 2 * int(np.isnan(parse_numerals(mixed).with_point).sum()) < len(rows)
 
 
 def _is_regular(lines: list[str], rows: list[list[str]], layout: _Layout) -> bool:

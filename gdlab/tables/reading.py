@@ -1,16 +1,12 @@
 """From a file, a frame or plain Python rows to a `Table`."""
 
-import bz2
-import gzip
-import lzma
 import os
 import shutil
 import tempfile
-import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from compression import bz2, gzip, lzma, zlib, zstd
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeAlias
 
 import pandas as pd
 import pyarrow as pa
@@ -19,13 +15,20 @@ from gdlab.errors import InputError
 from gdlab.tables.cells import spell
 from gdlab.tables.delimited import read_delimited
 from gdlab.tables.table import Table, named
+lazy from gdlab.tables.workbooks import read_workbook
 
 EXCEL_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET_SUFFIXES = (".parquet", ".pq")
-UNPACKERS: dict[str, Callable] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+UNPACKERS: dict[str, Callable] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": zstd.open,
+}
+READING_ERRORS = OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError, pa.ArrowException
 SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Mapping | Sequence[Mapping]
+type Source = str | os.PathLike[str] | pd.DataFrame | Mapping | Sequence[Mapping]
 Mark = str | float
 
 
@@ -56,7 +59,7 @@ def read_table(
     if isinstance(source, str | os.PathLike):
         try:
             table = _read_file(Path(source).expanduser(), sep, sheet, header, target)
-        except (OSError, EOFError, zlib.error, lzma.LZMAError, pa.ArrowException) as error:
+        except READING_ERRORS as error:
             raise InputError(f"Cannot read {source}: {error}") from error
     else:
         table = _from_frame(_as_frame(source))
@@ -76,7 +79,7 @@ def _as_frame(source: object) -> pd.DataFrame:
             source, pd.DataFrame | pd.Series
         ):
             return pa.table(source).to_pandas()
-        return pd.DataFrame(source)
+        return pd.DataFrame(dict(source) if isinstance(source, Mapping) else source)
     except (TypeError, ValueError) as error:
         raise InputError(
             f"A table is a file, a DataFrame, a dict of columns or a list of rows: {error}"
@@ -102,8 +105,6 @@ def _read_file(
             frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
         )
     if suffix in EXCEL_SUFFIXES:
-        from gdlab.tables.workbooks import read_workbook
-
         return read_workbook(path, sheet, header, target)
     if suffix not in UNPACKERS and path.is_file():
         return read_delimited(path, header, sep, as_typed=target is None)

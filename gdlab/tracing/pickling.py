@@ -2,23 +2,30 @@
 
 import io
 import sys
+import types
 from collections.abc import Callable
 from typing import Any
 
 import jax
+lazy import cloudpickle
 
 
 def dumps(value: Any, reduce: Callable[[Any], Any] = lambda _: None) -> bytes:
     """`reduce` may give an object's own way to be pickled."""
-    import cloudpickle
 
     class Pickler(cloudpickle.Pickler):
         def reducer_override(self, value: Any) -> Any:
+            if isinstance(value, types.LazyImportType):
+                return _itself, (value.resolve(),)
             return reduce(value) or _library_name(value) or super().reducer_override(value)
 
     stored = io.BytesIO()
     Pickler(stored).dump(value)
     return stored.getvalue()
+
+
+def _itself(value: Any) -> Any:
+    return value
 
 
 def _library_name(value: Any) -> str | None:

@@ -45,8 +45,8 @@ class _Pinner:
             return value.view()
         if kind in (list, tuple) and len(value) <= MOST_ITEMS:
             return kind(map(pin, value))
-        if kind is dict and len(value) <= MOST_ITEMS:
-            return {key: pin(item) for key, item in value.items()}
+        if kind in (dict, frozendict) and len(value) <= MOST_ITEMS:
+            return kind({key: pin(item) for key, item in value.items()})
         if isinstance(value, tuple) and hasattr(kind, "_fields"):
             return tuple.__new__(kind, map(pin, value))
         if kind is types.FunctionType:
@@ -88,6 +88,9 @@ class _Pinner:
         """What some code can read of a module's names, and of the user's modules among them."""
 
         def pin(value: Any) -> Any:
+            if isinstance(value, types.LazyImportType):
+                with contextlib.suppress(ImportError):  # The code may never reach that name.
+                    value = value.resolve()
             is_module = isinstance(value, types.ModuleType) and _is_the_users(value.__name__)
             if is_module and depth < MOST_DEPTH:
                 return types.SimpleNamespace(**self._named(vars(value), names, depth + 8))

@@ -4,7 +4,7 @@ import contextlib
 import pickle
 import threading
 from collections.abc import Callable, Hashable
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import jax
 
@@ -18,7 +18,6 @@ class Digestible(Protocol):
     def digest(self) -> bytes: ...
 
 
-Trace = TypeVar("Trace", bound=Digestible)
 Tracer = Callable[[Any], Any]
 
 
@@ -42,7 +41,9 @@ class Snapshot:
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return self.unchanged()(*arguments, **keywords)
 
-    def trace(self, signature: Hashable, tracer: Callable[[Any], Trace]) -> Trace:
+    def trace[Trace: Digestible](
+        self, signature: Hashable, tracer: Callable[[Any], Trace]
+    ) -> Trace:
         """`tracer(subject)`, made once for each signature."""
         with self._lock:
             if signature not in self._traces:

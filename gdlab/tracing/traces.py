@@ -34,7 +34,7 @@ class Traced:
     constants: list[Any]
     graph: Graph = dataclasses.field(metadata={"static": True})
     output: Any = dataclasses.field(metadata={"static": True})  # Its tree structure.
-    with_gradient: "Traced | None" = None  # Where derivative rules of the user's give it.
+    with_gradient: Traced | None = None  # Where derivative rules of the user's give it.
 
     def __call__(self, *arguments: Any) -> Any:
         if self.with_gradient is not None:

@@ -6,23 +6,21 @@ import functools
 import inspect
 import textwrap
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from gdlab.errors import InputError
 from gdlab.execute import Job, Outcome, Settings
 from gdlab.execute.settings import unknown_keyword
+from gdlab.introspection import signature
 from gdlab.optimizers import as_optimizer
 from gdlab.problems import Problem
 from gdlab.verbs import waiting
 from gdlab.verbs.defaults import with_default_optimizer
 
-Arguments = ParamSpec("Arguments")
-Answer = TypeVar("Answer")
 
-
-def verb(function: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
+def verb[**Arguments, Answer](function: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
     """Show progress, offer the right keyword for a misspelt one, and document `{settings}`."""
-    parameters = inspect.signature(function).parameters
+    parameters = signature(function).parameters
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
 
     @functools.wraps(function)

@@ -57,7 +57,7 @@ def _written(value: Any, name: str) -> str:
         return repr(value).replace("inf", "np.inf").replace("nan", "np.nan")
     if isinstance(value, str | int | float | range | None):
         return repr(value)
-    if isinstance(value, dict):
+    if isinstance(value, dict | frozendict):
         return "{" + ", ".join(f"{k!r}: {_written(v, name)}" for k, v in value.items()) + "}"
     if isinstance(value, list | tuple | np.ndarray):
         return _sequence(value, name)

@@ -37,7 +37,7 @@ class Clock:
     def left(self) -> float:
         return self.seconds - self.spent
 
-    def share(self, fraction: float) -> "Clock":
+    def share(self, fraction: float) -> Clock:
         """A clock for this much of the time that is left."""
         return Clock(max(fraction * self.left, 1e-9))
 

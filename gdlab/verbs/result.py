@@ -5,13 +5,13 @@ import os
 import pickle
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
+
+lazy from matplotlib.axes import Axes
 
 from gdlab import hooks
 from gdlab.summary import Summary
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+lazy from gdlab.tracing.pickling import dumps
 
 PathLike = str | os.PathLike[str]
 Limits = tuple[float | None, float | None]
@@ -49,7 +49,7 @@ class Result(metaclass=abc.ABCMeta):  # noqa: B024  So that a saved run can coun
     def plot(
         self,
         kind: str | None = None,
-        ax: "Axes | None" = None,
+        ax: Axes | None = None,
         label: str | None = None,
         *,
         xlim: Limits | None = None,
@@ -58,7 +58,7 @@ class Result(metaclass=abc.ABCMeta):  # noqa: B024  So that a saved run can coun
         logy: bool | None = None,
         title: str | None = None,
         size: str | tuple[float, float] | None = None,
-    ) -> "Axes":
+    ) -> Axes:
         """Draw one of `kinds`, on a new figure or on `ax`, where it joins what is there.
 
         `label` names this result in the legend. `xlim` and `ylim` are `(low, high)`, where None
@@ -127,8 +127,6 @@ class Result(metaclass=abc.ABCMeta):  # noqa: B024  So that a saved run can coun
 
 
 def _pickled(result: Result) -> bytes:
-    from gdlab.tracing.pickling import dumps
-
     def reduce(value: Any) -> Any:
         """In one pickle, so that what results share is stored once."""
         return isinstance(value, Result) and (object.__new__, (type(value),), vars(value))

@@ -19,6 +19,7 @@ from gdlab.verbs import history, naming, waiting, walkthrough
 from gdlab.verbs.calling import checked_problem, partial_result
 from gdlab.verbs.calls import call
 from gdlab.verbs.result import Result
+lazy from gdlab.diagnosis import Case, Inquiry
 
 MOST_PARAMETERS_SHOWN = 8
 HEADLINES = {
@@ -124,7 +125,7 @@ class Run(Result):
     @waiting.shown()
     def resume(
         self, steps: int | None = None, *, problem: Problem | None = None, **settings: Any
-    ) -> "Run":
+    ) -> Run:
         """Go on from these parameters and this optimizer state, with the batches that come next.
 
         Args:
@@ -152,7 +153,7 @@ class Run(Result):
             return Run(execute.run(job, after))
 
     @waiting.shown()
-    def diagnose(self, seconds: float | None = None) -> "Diagnosis":
+    def diagnose(self, seconds: float | None = None) -> Diagnosis:
         """Why the run ended as it did, and a fix that has been run and seen to work.
 
         Args:
@@ -214,8 +215,6 @@ class Diagnosis(Result):
     )  # fmt: skip
 
     def __init__(self, run: Run, seconds: float | None = None) -> None:
-        from gdlab.diagnosis import Case, Inquiry  # Most runs never need it.
-
         inquiry = Inquiry(case := Case(run.outcome, seconds))
         finding, breakdown = inquiry.first, case.breakdown
         self.run, self.problem = run, run.problem

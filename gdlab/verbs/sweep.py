@@ -49,7 +49,7 @@ def sweep(
     leaf_norms: bool = False,
     dtype: DTypeLike | None = None,
     executor: Executor | None = None,
-) -> "Sweep":
+) -> Sweep:
     """A run for every combination of the optimizer's arrays, batch sizes, starts and seeds.
 
     Args:

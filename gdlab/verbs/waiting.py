@@ -9,6 +9,9 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+lazy import rich.console
+lazy import rich.progress
+
 from gdlab.execute import progress
 from gdlab.summary import printable
 
@@ -40,7 +43,7 @@ def shown(even_if_silent: bool = False) -> Iterator[None]:
         bar.close()
 
 
-def _screen() -> "type[_Terminal | _Notebook] | None":
+def _screen() -> type[_Terminal | _Notebook] | None:
     if os.environ.get("GDLAB_PROGRESS") == "0":
         return None
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
@@ -57,7 +60,7 @@ def _screen() -> "type[_Terminal | _Notebook] | None":
 class _Bar:
     """Nothing is imported or drawn until it is due, since most calls end sooner."""
 
-    def __init__(self, screen: "type[_Terminal | _Notebook]") -> None:
+    def __init__(self, screen: type[_Terminal | _Notebook]) -> None:
         self.began, self.screen, self.lock = time.monotonic(), screen, threading.Lock()
         self.due, self.fraction, self.label = self.began + SECONDS_BEFORE_BAR, 0.0, "Working"
         self.open: _Terminal | _Notebook | None = None
@@ -84,14 +87,12 @@ class _Bar:
 
 class _Terminal:
     def __init__(self, began: float) -> None:
-        from rich import console, progress
-
-        self.bar = progress.Progress(
-            progress.TextColumn("{task.description}", markup=False),
-            progress.BarColumn(),
-            progress.TaskProgressColumn(),
-            progress.TimeElapsedColumn(),
-            console=console.Console(stderr=True),
+        self.bar = rich.progress.Progress(
+            rich.progress.TextColumn("{task.description}", markup=False),
+            rich.progress.BarColumn(),
+            rich.progress.TaskProgressColumn(),
+            rich.progress.TimeElapsedColumn(),
+            console=rich.console.Console(stderr=True),
             transient=True,
             redirect_stdout=False,
         )

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+lazy from matplotlib import pyplot
 
 from gdlab.errors import InputError
 from gdlab.views.animation import save_gif
@@ -29,8 +30,6 @@ class Picture(NamedTuple):
 def show(draw: Draw, look: Look, ax: Axes | None, label: str | None) -> Axes:
     """Draw on the caller's axes, or on a new one that a notebook or `pyplot.show()` displays."""
     if ax is None:
-        from matplotlib import pyplot
-
         keywords = look.figure
         if look.size is None:  # A screen has its own.
             del keywords["dpi"]

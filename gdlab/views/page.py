@@ -1,9 +1,9 @@
 """One HTML file that holds everything it shows, and so works offline."""
 
-import re
 from collections.abc import Sequence
 
 import jinja2
+lazy from plotly.offline import get_plotlyjs
 
 from gdlab.summary import Summary, printable
 from gdlab.views.explorer import Explorer
@@ -35,14 +35,7 @@ def page(
         diagnosis=diagnosis,
         pictures=pictures,
         explorer=explorer,
-        plotly=_plotly_script() if explorer else "",
+        plotly=get_plotlyjs() if explorer else "",
         recipe=recipe.split("\n"),
         version=version,
     )
-
-
-def _plotly_script() -> str:
-    from plotly.offline import get_plotlyjs
-
-    # Plotly 5 asks the network for the styles of its maps, which no page here has.
-    return re.sub(r'https://[^"]{0,80}/maplibre-gl\.css', "data:text/css,", get_plotlyjs())

@@ -78,7 +78,7 @@ class Plane:
     valleys: np.ndarray  # Of a curve: the losses at the local minima in the window.
 
     @classmethod
-    def holding(cls, tracks: Sequence[Track], ground: Ground, shape: float = 1.5) -> "Plane":
+    def holding(cls, tracks: Sequence[Track], ground: Ground, shape: float = 1.5) -> Plane:
         """With more than two parameters, the paths' two principal directions.
 
         `shape` is the picture's width over its height.
@@ -111,7 +111,7 @@ class Plane:
         window = centre[:, None] + (0.5 + MARGIN) * width[:, None] * np.array([[-1, 1]])
         return cls(origin, directions, window, labels, share, is_true, valleys)
 
-    def within(self, limits: Sequence[Sequence[float | None] | None]) -> "Plane":
+    def within(self, limits: Sequence[Sequence[float | None] | None]) -> Plane:
         """With the ends of the window that a caller chose."""
         asked = np.array([(None, None) if each is None else each for each in limits], float)
         asked = asked[: len(self.window)]

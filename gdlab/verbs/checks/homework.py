@@ -18,6 +18,7 @@ import numpy as np
 
 from gdlab.core.arrays import precision
 from gdlab.errors import InputError
+from gdlab.introspection import signature
 from gdlab.optimizers import (
     SGD,
     Adagrad,
@@ -156,7 +157,9 @@ class Homework:
             takes_arrays = any((path != start).any() for path in paths)
             for way in [] if takes_arrays else ways:
                 try:
-                    paths.append(np.column_stack([*map(way, start.tolist(), gradients.T)]))
+                    paths.append(
+                        np.column_stack([*map(way, start.tolist(), gradients.T, strict=True)])
+                    )
                 except Exception as error:
                     failures.append(error)
         if paths:
@@ -305,7 +308,7 @@ def _method(rule: Any) -> Callable[..., Any]:
 
 
 def _parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
-    parameters = inspect.signature(function).parameters.items()
+    parameters = signature(function).parameters.items()
     return {k: p for k, p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
 
 

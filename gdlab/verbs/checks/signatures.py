@@ -1,8 +1,7 @@
 """The ways to call a function of a problem's parameters and rows, read from its signature."""
 
-import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +9,7 @@ import jax
 import numpy as np
 
 from gdlab.errors import InputError
+from gdlab.introspection import signature
 from gdlab.problems import Problem
 from gdlab.summary import count
 
@@ -37,7 +37,7 @@ class Reading:
     def gradient(self, point: np.ndarray) -> np.ndarray:
         """What it returns, as a number for each coordinate."""
         value, problem = self(point), self.problem
-        if isinstance(value, dict):
+        if isinstance(value, Mapping):
             value = self._in_order(value, problem.layout.unflatten(point))
         leaves = [np.ravel(leaf) for leaf in jax.tree.leaves(value)]
         flat = np.concatenate([[], *(leaf for leaf in leaves if leaf.dtype.kind in "iuf")])
@@ -50,10 +50,10 @@ class Reading:
             return flat
         return flat[np.argsort(np.concatenate([np.ravel(part) for part in self.parts.values()]))]
 
-    def _in_order(self, value: dict[Any, Any], params: Any) -> Any:
-        if names := list(self.parts) or (not isinstance(params, dict) and self.problem.names):
+    def _in_order(self, value: Mapping[Any, Any], params: Any) -> Any:
+        if names := list(self.parts) or (not isinstance(params, Mapping) and self.problem.names):
             return [value.get(name, value.get(f"d{name}")) for name in names]
-        if isinstance(params, dict) and value.keys() != params.keys():
+        if isinstance(params, Mapping) and value.keys() != params.keys():
             raise InputError(f"Your gradient must have the entries {', '.join(map(str, params))}.")
         return value
 
@@ -83,7 +83,7 @@ def readings(function: Callable[..., Any], problem: Problem) -> list[Reading]:
 def argument_names(function: Callable[..., Any], arrays: int) -> list[str]:
     """Those to fill: the ones with no default, and any X and y."""
     try:
-        parameters = inspect.signature(function).parameters.values()
+        parameters = signature(function).parameters.values()
     except ValueError:
         return ["params"]
     if any(each.kind is each.VAR_POSITIONAL for each in parameters):
@@ -130,7 +130,11 @@ def _splits(own: list[str], problem: Problem, ones: int | None) -> list[dict[str
     ways: list[dict[str, Any]] = []
     if len(own) == len(layout.paths):
         leaves = np.split(positions, layout.offsets[1:-1])
-        ways.append(dict(zip(layout.paths, map(np.reshape, leaves, layout.shapes), strict=True)))
+        ways.append(
+            dict(
+                zip(layout.paths, map(np.reshape, leaves, layout.shapes, strict=True), strict=True)
+            )
+        )
     if len(own) == layout.size:
         ways.append({problem.label(i): i for i in range(layout.size)})
     if len(own) == 2 and ones is not None:

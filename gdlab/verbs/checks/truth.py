@@ -104,7 +104,7 @@ def _by_differences(loss: signatures.Reading, points: np.ndarray) -> tuple[np.nd
     def value(point: np.ndarray) -> float:
         try:
             return np.asarray(loss(point), float).item()
-        except (ValueError, TypeError, ArithmeticError):  # Outside its domain, as in math.log(-1).
+        except ValueError, TypeError, ArithmeticError:  # Outside its domain, as in math.log(-1).
             return np.nan
 
     def central(steps: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+lazy from scipy.special import stdtrit
 
 from gdlab.verbs.scores import Scores, mean
 
@@ -108,8 +109,6 @@ def _is_positive(gaps: np.ndarray) -> bool:
 
 def _t_margin(sample: np.ndarray, chance: float) -> float:
     """How far the sample's mean strays, either way, with this chance."""
-    from scipy.special import stdtrit
-
     with np.errstate(over="ignore"):
         error = sample.std(ddof=1) / len(sample) ** 0.5
     return float(stdtrit(len(sample) - 1, 1 - chance / 2) * error)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from numpy.typing import ArrayLike, DTypeLike
 
@@ -14,16 +14,14 @@ from gdlab.verbs.fit.pilots import with_pilots
 from gdlab.verbs.fit.preparation import Options, prepare
 from gdlab.verbs.fit.result import Fit
 from gdlab.verbs.minimize import minimize
-
-if TYPE_CHECKING:
-    from gdlab.tables.reading import Source
+lazy from gdlab.tables.reading import Source
 
 __all__ = ["Fit", "fit", "table_problem"]
 
 
 @verb
 def fit(
-    table: "Source",
+    table: Source,
     target: str,
     features: str | Iterable[str] | None = None,
     model: str = "linear",
@@ -114,7 +112,7 @@ def fit(
 
 
 def table_problem(
-    table: "Source",
+    table: Source,
     target: str,
     features: str | Iterable[str] | None = None,
     *,

@@ -62,5 +62,5 @@ class CoefficientMap:
         values = model.scaling.coefficients(weights * self.prepared.unit)
         if self.classes:
             by_class = values.reshape(len(self.names), len(self.classes), -1)
-            values = by_class - by_class.mean(axis=1, keepdims=True)
+            return (by_class - by_class.mean(axis=1, keepdims=True)).reshape(self.size, -1)
         return values.reshape(self.size, -1)

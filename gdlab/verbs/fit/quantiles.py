@@ -3,7 +3,6 @@
 import math
 from numbers import Real
 from statistics import NormalDist
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,7 +13,7 @@ NORMAL_FROM = 1e8  # Degrees of freedom, from which the two distributions agree 
 NODES = 48
 MOST_STEPS = 100
 
-Estimates: TypeAlias = pd.Series | pd.DataFrame | None
+type Estimates = pd.Series | pd.DataFrame | None
 
 
 def intervals(

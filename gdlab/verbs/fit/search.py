@@ -55,7 +55,7 @@ class Found(NamedTuple):
     cost: np.ndarray
 
     @classmethod
-    def of(cls, points: np.ndarray, there: Quadratic, wanted: np.ndarray, rows: int) -> "Found":
+    def of(cls, points: np.ndarray, there: Quadratic, wanted: np.ndarray, rows: int) -> Found:
         misfit = rows * np.log(there.loss + EXACT_LOSS * rows)
         distance = np.nansum(np.abs(points - wanted) / (np.abs(points) + np.abs(wanted)), axis=1)
         signs = np.where(points < 0, NEGATIVE_FACTOR, 1)
@@ -65,7 +65,7 @@ class Found(NamedTuple):
             points, misfit, misfit + TOUCHINESS_COST * np.log(touchiness) + DISTANCE_COST * distance
         )
 
-    def joined(self, other: "Found") -> "Found":
+    def joined(self, other: Found) -> Found:
         return Found(*map(np.concatenate, zip(self, other, strict=True)))
 
     def distinct(self, gap: float) -> np.ndarray:

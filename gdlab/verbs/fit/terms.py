@@ -28,7 +28,7 @@ class FormulaTerms:
     notes: list[str]
 
     @classmethod
-    def of(cls, text: str, table: Table, target: str, options: "Options") -> "FormulaTerms":
+    def of(cls, text: str, table: Table, target: str, options: Options) -> FormulaTerms:
         listed, fixed = options.features is not None, dict(options.fixed or {})
         offered = _found(table, options.features) if listed else list(table.columns)
         withheld = _found(table, options.exclude)

@@ -22,11 +22,11 @@ MODEL_NAMES = {"linear": "Linear model", "logistic": "Logistic model", "mlp": "N
 SCORE_NAMES = {"r2": "R²", "rmse": "RMSE", "accuracy": "accuracy", "log_loss": "log loss"}
 
 
-def summary(fit: "Fit") -> Summary:
+def summary(fit: Fit) -> Summary:
     return Summary(_headline(fit), _facts(fit), _tables(fit), notes(fit))
 
 
-def _headline(fit: "Fit") -> str:
+def _headline(fit: Fit) -> str:
     name = MODEL_NAMES.get(fit.model)
     subject = (
         f"{name} of {fit.target}"
@@ -44,7 +44,7 @@ def _headline(fit: "Fit") -> str:
     return f"{subject}: did not converge ({fit.status} after {steps})"
 
 
-def _facts(fit: "Fit") -> dict[str, str]:
+def _facts(fit: Fit) -> dict[str, str]:
     rows = f"{fit.rows_used:,} used of {fit.rows_read:,}"
     facts = {"rows": rows + (f", {fit.rows_held_out:,} of them held out" if fit.validation else "")}
     for key, label in SCORE_NAMES.items():
@@ -69,7 +69,7 @@ def _facts(fit: "Fit") -> dict[str, str]:
     return facts | {"optimizer": f"{naming.method(fit.run.job)}{batches}, {fit.run.dtype}"}
 
 
-def _tables(fit: "Fit") -> dict[str, pd.DataFrame]:
+def _tables(fit: Fit) -> dict[str, pd.DataFrame]:
     shown = {}
     coefficients, errors, intervals = fit.coefficients, fit.stderr, fit.intervals()
     if coefficients is not None and errors is not None and intervals is not None:
@@ -89,7 +89,7 @@ def _tables(fit: "Fit") -> dict[str, pd.DataFrame]:
     return shown
 
 
-def notes(fit: "Fit") -> list[str]:
+def notes(fit: Fit) -> list[str]:
     notes = list(fit.prepared.notes)
     by_reason: dict[str, list[str]] = {}
     for name, reason in fit.left_out.items():
@@ -105,7 +105,7 @@ def notes(fit: "Fit") -> list[str]:
     return notes
 
 
-def _by_term(fit: "Fit", parts: dict[str, Any]) -> pd.DataFrame:
+def _by_term(fit: Fit, parts: dict[str, Any]) -> pd.DataFrame:
     """A row for each term, or for each term and class. Values alone keep a column a class."""
     values = parts["value"]
     if isinstance(values, pd.DataFrame):
@@ -121,7 +121,7 @@ def _by_term(fit: "Fit", parts: dict[str, Any]) -> pd.DataFrame:
     return table.assign(note=[remarks.get(term, "") for term in table.term]) if remarks else table
 
 
-def _on_a_listed_start(fit: "Fit") -> list[str]:
+def _on_a_listed_start(fit: Fit) -> list[str]:
     start = fit.prepared.options.start
     if not isinstance(fit.problem, FormulaModel) or np.size(start) < 2:
         return []
@@ -130,7 +130,7 @@ def _on_a_listed_start(fit: "Fit") -> list[str]:
     return [f"A start without names goes in alphabetical order, so it was --start {typed}"]
 
 
-def _on_the_start(fit: "Fit") -> list[str]:
+def _on_the_start(fit: Fit) -> list[str]:
     start = fit.prepared.options.start
     if fit.rival:
         typed = ",".join(f"{name}={value:.8g}" for name, value in fit.rival.start.items())
@@ -141,7 +141,7 @@ def _on_the_start(fit: "Fit") -> list[str]:
     return []
 
 
-def _on_errors(fit: "Fit") -> list[str]:
+def _on_errors(fit: Fit) -> list[str]:
     notes = []
     if collinear := fit.collinear:
         notes.append(

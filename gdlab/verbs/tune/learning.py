@@ -6,6 +6,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
+lazy from scipy.optimize import minimize
 
 from gdlab.core.arrays import precision
 from gdlab.execute import Job, progress
@@ -29,8 +30,6 @@ DIGITS = 6
 
 def learned(job: Job, clock: Clock) -> Learned | None:
     """A factor on the job's one constant rate. None if the run is too large, or has no gradient."""
-    from scipy.optimize import minimize
-
     traced = TracedJob(job.single(0))
     work = RUNS_A_GRADIENT * job.size * job.budget * (traced.step_work + WORK_OF_ANY_STEP)
     gradients = min(2 * WORK_OF_ANSWER // work, MOST_GRADIENTS)
@@ -55,7 +54,7 @@ def learned(job: Job, clock: Clock) -> Learned | None:
     with precision(job.dtype), contextlib.suppress(OutOfTimeError):
         try:
             jax.eval_shape(slope, knots.astype(job.dtype))
-        except (TypeError, ValueError, NotImplementedError):  # A loop or a rule with no derivative.
+        except TypeError, ValueError, NotImplementedError:  # A loop or a rule with no derivative.
             return None
         guesses = [_chebyshev(len(knots), number) for number in CONDITION_NUMBERS]
         # Equal rates would stay equal on a quadratic, so even the plain guess is tilted.
@@ -78,7 +77,7 @@ def _chebyshev(count: int, condition_number: float) -> np.ndarray:
     They are in Leja's order, each far from those before it, so that no error grows on the way.
     """
     waves = (1 + np.cos(np.pi * (np.arange(count) + 0.5) / count)) / 2
-    left, roots = list(1 / condition_number + waves), list[float]()
+    left, roots = (1 / condition_number + waves).tolist(), list[float]()
     for _ in range(count):
         roots.append(max(left, key=lambda root: root * np.abs(root - np.array(roots)).prod()))
         left.remove(roots[-1])

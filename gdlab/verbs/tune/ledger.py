@@ -43,13 +43,13 @@ class Ledger:
     metrics: dict[str, np.ndarray]
     chosen: int | None = None  # Set at the end: it is then the best, whatever the scores.
 
-    def extended(self, other: "Ledger") -> "Ledger":
+    def extended(self, other: Ledger) -> Ledger:
         points, rounds = np.vstack([self.points, other.points]), np.r_[self.rounds, other.rounds]
         scores = Scores.stacked([self.scores, other.scores])
         metrics = {k: np.r_[values, other.metrics[k]] for k, values in self.metrics.items()}
         return Ledger(self.space, self.job, points, scores, rounds, metrics)
 
-    def corrected(self, index: int, alone: Scores) -> "Ledger":
+    def corrected(self, index: int, alone: Scores) -> Ledger:
         """With this result for a setting's first trial, unless it differs only by rounding."""
         old, accuracy = self.scores, np.finfo(self.job.dtype).eps ** 0.5
         if old.arrived[index, 0]:
@@ -107,7 +107,7 @@ class Ledger:
         """The lead in score that may be luck: of the seeds, or of the rows held out."""
         top, scores = self.order[0], self.scores
         score, first = self.level[[top]], mean(scores.first_loss[[top]])
-        if self.measure == "steps" or not np.isfinite([score, first]).all():
+        if self.measure == "steps" or not (np.isfinite(score) & np.isfinite(first)).all():
             return 0.0
         error, seeds = sampling_error(self.job, score, first)[0], len(self.job.seeds)
         if seeds == 1:

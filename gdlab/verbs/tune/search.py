@@ -74,7 +74,7 @@ class Search:
     def course(self) -> Any:
         return self.space.template.lr_scale
 
-    def on(self, space: Space, rounds: int | None = None, clock: Clock | None = None) -> "Search":
+    def on(self, space: Space, rounds: int | None = None, clock: Clock | None = None) -> Search:
         """A search like this one, over another space."""
         return Search(self.job, space, rounds or self._rounds_given, clock or self.clock)
 

@@ -10,6 +10,7 @@ import numpy as np
 from gdlab.errors import InputError, unknown_name
 from gdlab.execute import Settings
 from gdlab.execute.rule import frozen
+from gdlab.introspection import signature
 from gdlab.optimizers import FromOptax, Optimizer, as_optimizer, from_optax, is_transformation
 from gdlab.optimizers.base import is_axis, number_kind
 
@@ -112,7 +113,7 @@ def search_space(optimizer: Any, keywords: dict[str, Any], steps: int) -> Space:
             f"{optimizer!r:.60} is not an optimizer. Use a class such as gd.Adam, or an Optax "
             "factory such as optax.lion."
         )
-    parameters = inspect.signature(optimizer).parameters.values()
+    parameters = signature(optimizer).parameters.values()
     named = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
     defaults = _with_lr({p.name: p.default for p in named})
     if len(named) == len(parameters):
@@ -162,7 +163,7 @@ def _unwrapped(optimizer: Any, keywords: dict[str, Any]) -> tuple[Any, dict[str,
     inner, arguments = optimizer.func, optimizer.args
     if inner in (from_optax, FromOptax) and arguments:
         inner, arguments = arguments[0], arguments[1:]
-    positional = inspect.signature(inner).bind_partial(*arguments).arguments if arguments else {}
+    positional = signature(inner).bind_partial(*arguments).arguments if arguments else {}
     return _unwrapped(inner, _with_lr({**positional, **optimizer.keywords}) | keywords)
 
 
