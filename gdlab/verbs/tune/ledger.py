@@ -28,6 +28,7 @@ WORST_FIRST = ("diverged", "cycling", "stalled", "unfinished", "stopped", "conve
 LUCK_OF_ONE_SEED = 0.01  # The share of a score, or of its fall, that one seed cannot vouch for.
 CLEAR_OF_SLOWEST = 0.6  # Decades above the lowest of many equally good rates.
 LEADERS_FOR_NOISE = 5
+LEADERS_FOR_SCATTER, FEWEST_GAPS = 8, 3
 NEIGHBOURHOOD = 0.2  # Decades.
 # The top score of many flatters itself. These are no flukes, so they may trail by so many errors.
 TRUST_IN_ARRIVAL, TRUST_IN_DEFAULTS = 3, 2
@@ -112,12 +113,23 @@ class Ledger:
         error, seeds = sampling_error(self.job, score, first)[0], len(self.job.seeds)
         if seeds == 1:
             luck = LUCK_OF_ONE_SEED * np.minimum(np.abs(score), np.abs(first - score))[0]
-            return float(max(error, luck * is_random(self.job)))
+            return float(max(error, luck, self._scatter()) if is_random(self.job) else error)
         rivals = self.order[1:LEADERS_FOR_NOISE]
         gaps = scores.score[rivals[np.isfinite(self.level[rivals])]] - scores.score[top]
         by_seed = gaps.reshape(-1, gaps.shape[1] // seeds, seeds).mean(axis=1)
         luck = np.median(by_seed.std(axis=1, ddof=1)) / seeds**0.5 if len(gaps) else 0
         return float(max(error, luck))
+
+    def _scatter(self) -> float:
+        """Half the usual gap in score between a leader and a neighbour: luck, seen on one seed."""
+        distances = self.space.distances(self.points)
+        leads = self.order.argsort() < LEADERS_FOR_SCATTER
+        are_neighbours = (distances > 0) & (distances < NEIGHBOURHOOD)
+        are_sound = ~(self.blown[:, None] | self.blown)
+        one, other = np.nonzero(np.triu(are_neighbours & are_sound & (leads[:, None] | leads)))
+        scores = mean(self.scores.score)
+        gaps = np.abs(scores[one] - scores[other])
+        return float(np.median(gaps)) / 2 if len(gaps) >= FEWEST_GAPS else 0.0
 
     @functools.cached_property
     def close(self) -> np.ndarray:
