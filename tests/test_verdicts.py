@@ -36,6 +36,27 @@ def test_a_gradient_that_fell_by_1e14_is_not_enough():
     assert found in ("unfinished", "stalled")
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_parameters_that_start_and_stay_at_zero_do_not_hide_a_minimum(seed):
+    random, size = np.random.default_rng(seed), 60
+    others, weights = random.integers(size, size=size), random.uniform(1, 9, size)
+    is_follower = random.random(size) < 0.3
+    targets = random.integers(-2, 3, size) * 1.1
+
+    def loss(x):
+        errors = x - jnp.where(is_follower, x[others], targets)
+        return weights @ jnp.log1p(errors**2) + jnp.sum(errors**2)
+
+    assert gd.minimize(gd.Problem(loss, np.zeros(size))).status == "converged"
+
+
+def test_a_typed_quadratic_in_many_variables_is_a_bowl_or_a_saddle():
+    bowl = "+".join(f"{1 + i % 3}(x{i} - 1)^2" for i in range(20))
+    runs = gd.sweep(gd.formula(bowl), gd.SGD([1e-4, 0.1, 0.2, 0.4]))
+    assert list(runs.table.status) == ["unfinished", "converged", "converged", "diverged"]
+    assert gd.minimize(gd.formula(bowl + "- y^2", x0=0), gd.SGD(0.1)).status == "stalled"
+
+
 def test_singular_and_indefinite_points():
     assert status(lambda p: p[0] ** 2 - p[1] ** 2, [1, 0]) == "stalled"
     assert status(lambda x: x**4, 0.0) == "converged"

@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 from gdlab.core.objective import Objective
+from gdlab.curvature.degree import is_quadratic
 from gdlab.curvature.large import judge_large
 from gdlab.curvature.newton import Points, dot, scatter
 from gdlab.curvature.probe import Face, Probe
@@ -37,7 +38,7 @@ class Verifier:
     ) -> None:
         """Only the length and the precision of the rows of `x` matter."""
         self.probe, self.accept, self.bounds = Probe(objective, x), accept, bounds
-        self.size, self.quadratic = x.shape[1], quadratic
+        self.objective, self.size, self.quadratic = objective, x.shape[1], quadratic
 
     def __call__(self, x: np.ndarray, x0: np.ndarray) -> Verdicts:
         """How far each point x (n, d), reached from x0, is from a local minimum."""
@@ -91,7 +92,11 @@ class Verifier:
 
     @functools.cached_property
     def _whole_bowl(self) -> Bowl | None:
-        return self._bowl(self.probe, self.size)
+        if self.quadratic or not SCREENED_FROM <= self.size <= MOST_DENSE:
+            return self._bowl(self.probe, self.size)
+        # A loss that nobody declared a quadratic may be one, but it may also be a saddle.
+        bowl = Bowl(self.probe, self.size, self.accept) if is_quadratic(self.objective) else None
+        return bowl if bowl and bowl.model.firm.all() else None
 
     def _bowl(self, probe: Probe, size: int) -> Bowl | None:
         is_bowl = self.quadratic and size <= MOST_DENSE_IF_CHEAP

@@ -108,7 +108,9 @@ class LocalModel:
     ) -> np.ndarray:
         """The relative length of the Newton step, less what samples of gradient noise explain."""
         step = self.step(points.gradient)
-        blur = NOISE_MARGIN * np.abs(self.step(noise)).max(axis=1)
+        # The axes round too, which leaks the others' step into a parameter that is exactly right.
+        leak = MOST_ROUNDINGS * points.eps * length(step * self.root)[:, None] / self.scale
+        blur = NOISE_MARGIN * np.abs(self.step(noise)).max(axis=1) + leak
         if sizes is None:
             sizes = points.settled_sizes(step, blur, self.root)
         measures = self.measures(sizes)
