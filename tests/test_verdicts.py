@@ -50,6 +50,25 @@ def test_parameters_that_start_and_stay_at_zero_do_not_hide_a_minimum(seed):
     assert gd.minimize(gd.Problem(loss, np.zeros(size))).status == "converged"
 
 
+def classes(count, features, rows):
+    random = np.random.default_rng(0)
+    y = random.integers(count, size=rows)
+    X = 0.15 * random.normal(size=(count, features))[y] + random.normal(size=(rows, features))
+    return X, y, (y == 0) & (random.random(rows) < 0.3)
+
+
+@pytest.mark.parametrize(("count", "features"), [(2, 5), (30, 15)])
+def test_a_weight_that_runs_off_is_no_minimum(count, features):
+    X, y, only_in_one_class = classes(count, features, 2000)
+    X[:, 0] = only_in_one_class
+    assert gd.minimize(gd.logistic(X, y)).status != "converged"
+
+
+def test_a_softmax_of_many_weights_converges_despite_its_flat_directions():
+    X, y, _ = classes(30, 15, 2000)
+    assert gd.minimize(gd.logistic(X, y)).status == "converged"
+
+
 def test_a_typed_quadratic_in_many_variables_is_a_bowl_or_a_saddle():
     bowl = "+".join(f"{1 + i % 3}(x{i} - 1)^2" for i in range(20))
     runs = gd.sweep(gd.formula(bowl), gd.SGD([1e-4, 0.1, 0.2, 0.4]))

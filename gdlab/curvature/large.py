@@ -1,5 +1,6 @@
 """Verdicts from Hessian-vector products alone, for problems with many parameters."""
 
+import contextlib
 from collections.abc import Callable
 
 import numpy as np
@@ -23,6 +24,7 @@ from gdlab.curvature.verdicts import Shape, Verdicts
 BALANCING_ROUNDS = 24
 MOST_SOLVER_STEPS = 2000
 MOST_SOLVER_WORK = 2**33
+MOST_TRACE = 1e-4
 
 
 class Undecided(Exception):
@@ -87,6 +89,11 @@ def _error(probe: Probe, point: Points) -> float:
         if not np.abs(change).max() <= MOST_BEND:
             raise Undecided(Shape.UNKNOWN)
     if length(flat) > 0.05:
+        # Far along the valley, even a trace of a curved direction bends the gradient.
+        with contextlib.suppress(Undecided):
+            trace = solve(product(flat), 64 * eps)
+            if length(trace) <= MOST_TRACE * length(flat):  # More is a slight curve, which counts.
+                flat = flat - trace
         _check_straight_valley(probe, point, flat / scale, root)
     return error
 

@@ -108,9 +108,12 @@ class LocalModel:
     ) -> np.ndarray:
         """The relative length of the Newton step, less what samples of gradient noise explain."""
         step = self.step(points.gradient)
-        # The axes round too, which leaks the others' step into a parameter that is exactly right.
+        # The axes round too, which leaks the others' step into a parameter at rest at zero. For any
+        # other, such an allowance would excuse a weight that has run off and lost its curvature.
         leak = MOST_ROUNDINGS * points.eps * length(step * self.root)[:, None] / self.scale
-        blur = NOISE_MARGIN * np.abs(self.step(noise)).max(axis=1) + leak
+        rests_at_zero = (points.x == 0) & (points.gradient == 0)
+        blur = NOISE_MARGIN * np.abs(self.step(noise)).max(axis=1)
+        blur = np.where(rests_at_zero, blur + leak, blur)
         if sizes is None:
             sizes = points.settled_sizes(step, blur, self.root)
         measures = self.measures(sizes)
