@@ -11,6 +11,7 @@ import pytest
 import gdlab as gd
 from gdlab import cli, curvature, execute
 from gdlab.core.arrays import count_rows
+from gdlab.diagnosis.trials import Trials
 from gdlab.verbs import clock, effort, sampling
 from gdlab.verbs.compare import race as racing
 from gdlab.verbs.fit import table_problem
@@ -176,6 +177,28 @@ def test_a_dead_or_slow_network_is_not_checked_on_all_its_rows(monkeypatch):
     network = gd.mlp(np.tile(X, (50, 1)), np.tile(Y, 50), hidden=(400,))
     runs = gd.sweep(network, gd.SGD([0, 1e-12]), steps=5, batch_size=4)
     assert list(runs.table.status) == ["stalled", "unfinished"]
+
+
+def test_a_large_logistic_run_is_diagnosed_without_solving_it(monkeypatch):
+    random = np.random.default_rng(0)
+    y = random.integers(5, size=20_000)
+    X = 0.5 * random.normal(size=(5, 8))[y] + random.normal(size=(len(y), 8))
+    run = gd.minimize(gd.logistic(X, y), gd.Adam(0.01), steps=200, batch_size=128)
+    tried, execute = [], Trials.execute
+
+    def noted(trials, job, after=None):
+        tried.append(job)
+        return execute(trials, job, after)
+
+    monkeypatch.setattr(Trials, "execute", noted)
+    assert "no higher rate does clearly better" in repr(run.diagnose())
+    assert tried and all(job.has_batches for job in tried)
+
+
+def test_a_check_that_could_not_be_afforded_is_not_claimed(monkeypatch):
+    monkeypatch.setattr(Trials, "left", 0)
+    said = repr(gd.minimize(gd.problems.rosenbrock(), gd.Adam(0.01), steps=50).diagnose())
+    assert "Checked: " in said and "no higher rate" not in said
 
 
 def test_the_sampled_top_eigenvalue_is_near_the_full_one(monkeypatch):

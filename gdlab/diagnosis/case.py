@@ -80,15 +80,15 @@ class Case(Subject):
     @functools.cached_property
     def history(self) -> pd.Series:
         """The loss by step."""
-        records = self.run.outcome.records or self._with_path(self.run).records
+        records = self.run.outcome.records or self.with_path(self.run).records
         assert records
         return pd.Series(records.loss[0], records.steps, float).loc[: self.run.steps].dropna()
 
     def path(self, trial: Trial) -> tuple[np.ndarray, np.ndarray]:
         """The recorded steps and points, up to the trial's last."""
-        return self._with_path(trial).path()
+        return self.with_path(trial).path()
 
-    def _with_path(self, trial: Trial) -> execute.Outcome:
+    def with_path(self, trial: Trial) -> execute.Outcome:
         return self.note(trial.outcome, lambda: execute.with_path(trial.outcome))
 
     @property

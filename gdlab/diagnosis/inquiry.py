@@ -24,9 +24,10 @@ class Inquiry:
         self._found: list[Finding] = []
         with np.errstate(all="ignore"):
             for probe in self._probes():
+                refusals = self._refusals
                 if finding := probe.look(subject):
                     self._found.append(finding)
-                elif probe.clears and not self._was_cut_short:
+                elif probe.clears and not self._was_cut_short and self._refusals == refusals:
                     self.checked.append(probe.clears)
             self.first = self._with_fix(self._found[0]) if self._found else self._verdict()
         others = [Fault(f.cause, _sentence(f.reason, subject), f.where) for f in self._found[1:]]
@@ -72,6 +73,10 @@ class Inquiry:
     @property
     def _was_cut_short(self) -> bool:
         return bool(self.case and self.case.trials.was_cut_short)
+
+    @property
+    def _refusals(self) -> int:
+        return self.case.trials.refusals if self.case else 0
 
     def _with_fix(self, finding: Finding) -> Finding:
         if finding.fix or not self.case:

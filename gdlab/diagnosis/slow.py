@@ -189,7 +189,8 @@ def _continued(case: Case, steps: int, factor: float) -> np.ndarray:
     if job.settings.batches is not None:  # The given order has run out.
         settings = job.settings.replace(batches=None, batch_size=job.batch_sizes[0])
         job = dataclasses.replace(job, settings=settings)
-    later = Trial(changes, case.trials.execute(apply(job, changes), after=case.run.outcome))
+    so_far = case.with_path(case.run)  # Or each continuation would be replayed from the start.
+    later = Trial(changes, case.trials.execute(apply(job, changes), after=so_far))
     if later.status == Status.DIVERGED:
         return np.empty(0)
     taken, points = case.path(later)

@@ -103,7 +103,7 @@ class Trials:
         self.step_work = max(1.0, job.sample.work * share)
         allowance = int(np.clip(ALLOWANCE_WORK / self.step_work, *ALLOWANCE_STEPS))
         self.budget = RUNS_IN_BUDGET * run.steps + allowance
-        self.spent = 0
+        self.spent, self.refusals = 0, 0  # The latter counts trials that were not affordable.
         # A fix runs as long as the run was meant to, if that is affordable, and always longer
         # than the run lasted. A probe is shorter, and only chooses what to try.
         self.length = min(
@@ -152,6 +152,7 @@ class Trials:
         name = repr(sorted(changes.items()))
         if name not in self._done:
             if steps > self.left or self.is_out_of_time(steps):
+                self.refusals += 1
                 return None
             outcome = self.execute(apply(self.job, changes))
             if (
@@ -166,6 +167,7 @@ class Trials:
     def probe(self, changes: Changes) -> Trial | None:
         """A short run, which leaves enough of the budget to confirm a fix."""
         is_affordable = self.left - self.probe_length >= self.length
+        self.refusals += not is_affordable
         return self.run(changes, self.probe_length) if is_affordable else None
 
     def patiently(self, changes: Changes) -> Trial | None:

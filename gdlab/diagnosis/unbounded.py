@@ -11,7 +11,7 @@ from gdlab.diagnosis.changes import Changes, apply
 from gdlab.diagnosis.finding import Cause, Finding
 from gdlab.diagnosis.probes import Stage, probe
 from gdlab.diagnosis.remedies import search_rate
-from gdlab.diagnosis.trials import Trial
+from gdlab.diagnosis.trials import ALLOWANCE_WORK, Trial
 from gdlab.optimizers import ScaledLBFGS
 from gdlab.problems.models import LinearModel
 from gdlab.summary import number
@@ -112,10 +112,17 @@ def _way(case: Case, direction: np.ndarray) -> str:
 
 
 def _separable(case: Case) -> Finding | None:
-    """L-BFGS on all the rows shows quickly whether the weights of a classifier run off."""
-    scout = case.run
+    """L-BFGS on all the rows shows whether the weights of a classifier run off.
+
+    Where that is too costly, only a run that has itself separated all the rows can show it.
+    """
+    scout, job = case.run, case.job
     if not isinstance(case.optimizer, ScaledLBFGS):
-        job = apply(case.job, {"optimizer": "lbfgs"})
+        if SCOUT_STEPS * job.score.work > ALLOWANCE_WORK:
+            if job.sample is not job.score or limit_along(case, case.x, case.x) is None:
+                return None
+            return _separated(case, is_complete=True)
+        job = apply(job, {"optimizer": "lbfgs"})
         settings = type(job.settings).of({"steps": SCOUT_STEPS, "dtype": job.settings.dtype})
         scout = Trial(
             {}, case.trials.execute(dataclasses.replace(job, settings=settings, starts=None))
@@ -130,6 +137,10 @@ def _separable(case: Case) -> Finding | None:
         has_gone_flat = last.flat > first.flat or last.bottom < case.eps**0.75 * first.bottom
     if not (is_complete or has_gone_flat or case.shape_at(scout.x) == curvature.Shape.PLATEAU):
         return None
+    return _separated(case, is_complete)
+
+
+def _separated(case: Case, is_complete: bool) -> Finding:
     what = "the classes are separable" if is_complete else "some rows are separable from the rest"
     reason = f"{what}, so the loss has no minimum: larger weights always lower it."
     return Finding(Cause.NO_MINIMUM, reason, case.first_fix(_penalties(case)))
