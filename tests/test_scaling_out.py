@@ -42,9 +42,14 @@ def on_loopback(workers):
         "dashboard_address": "127.0.0.1:0",
         "scheduler_kwargs": {"dashboard": False},
     }
-    with (
+    timeouts = {
         # How long a worker goes on asking a dead one for the problem.
-        pytest.importorskip("dask").config.set({"distributed.comm.timeouts.connect": "10s"}),
+        "distributed.comm.timeouts.connect": "10s",
+        # This long after a kill, Dask closes that worker for good if it happens to be down.
+        "distributed.deploy.lost-worker-timeout": "1h",
+    }
+    with (
+        pytest.importorskip("dask").config.set(timeouts),
         distributed.LocalCluster(n_workers=workers, threads_per_worker=1, **options) as cluster,
         distributed.Client(cluster) as client,
     ):
